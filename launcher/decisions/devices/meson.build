@@ -1,0 +1,6 @@
+launcher_sources += files(
+  'device_check.c',
+  'device_evidence.c',
+  'holder_text.c',
+  'xid.c',
+)

@@ -1,0 +1,5 @@
+launcher_sources += files(
+  'handshake.c',
+  'handshake_notices.c',
+  'handshake_trouble.c',
+)

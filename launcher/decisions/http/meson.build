@@ -1,0 +1,4 @@
+launcher_sources += files(
+  'outbox.c',
+  'url.c',
+)

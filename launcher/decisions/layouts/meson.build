@@ -1,0 +1,7 @@
+launcher_sources += files(
+  'layout_cause.c',
+  'layout_text.c',
+  'live_layout.c',
+  'live_layout_verdict.c',
+  'wrapped_models.c',
+)

@@ -1,0 +1,5 @@
+launcher_sources += files(
+  'console.c',
+  'fold.c',
+  'needles.c',
+)

@@ -1,0 +1,12 @@
+launcher_sources += files(
+  'hang_clock.c',
+  'progress.c',
+  'progress_position.c',
+  'progress_proof.c',
+  'progress_report.c',
+  'progress_stacks.c',
+  'progress_status.c',
+  'progress_view.c',
+  'progress_warnings.c',
+  'rank_groups.c',
+)

@@ -1,0 +1,6 @@
+launcher_sources += files(
+  'companion.c',
+  'courier.c',
+  'device_watch.c',
+  'preloader.c',
+)

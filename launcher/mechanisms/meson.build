@@ -1,0 +1,5 @@
+launcher_sources += files(
+  'channel.c',
+  'loop.c',
+  'systemd_link.c',
+)

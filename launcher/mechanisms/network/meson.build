@@ -1,0 +1,10 @@
+launcher_sources += files(
+  'address.c',
+  'dial.c',
+  'door.c',
+  'link.c',
+  'lookup.c',
+  'port.c',
+  'route.c',
+  'seal.c',
+)
