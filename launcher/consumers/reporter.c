@@ -237,6 +237,14 @@ void reporter_finish(struct reporter *reporter, const struct outcome *outcome, c
     if (error_path && *error_path && outcome->cause && outcome->cause->kind != CAUSE_INTERRUPTED)
         write_error_file(reporter, outcome, error_path);
     announcer_finish(reporter->launch->announcer, report);
+    log_tree_clean(&reporter->launch->log_tree);
+}
+
+void reporter_hurry(UNUSED struct reporter *reporter) {
+}
+
+bool reporter_is_done(UNUSED const struct reporter *reporter) {
+    return true;
 }
 
 void reporter_free(struct reporter *reporter) {

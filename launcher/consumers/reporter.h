@@ -19,4 +19,9 @@ void reporter_notice(struct reporter *reporter, const json_t *notice);
 json_t *reporter_conclude(struct reporter *reporter, const struct outcome *outcome, bool is_last);
 void reporter_close_attempt(struct reporter *reporter, const struct outcome *outcome, const json_t *report);
 void reporter_finish(struct reporter *reporter, const struct outcome *outcome, const json_t *report);
+/* gpurun has been told to stop, so slow disks get less time. It may be called again and again. */
+void reporter_hurry(struct reporter *reporter);
+/* After reporter_finish: whether every file is written or given up, and the announcer has the report. If not,
+ * the loop wakes up when that may have changed. */
+bool reporter_is_done(const struct reporter *reporter);
 void reporter_free(struct reporter *reporter);

@@ -289,6 +289,18 @@ bool relay_is_flushed(struct relay *relay) {
     return true;
 }
 
+bool relay_finish_output(UNUSED struct relay *relay) {
+    return true;
+}
+
+const char *relay_loss(UNUSED const struct relay *relay) {
+    return NULL;
+}
+
+bool relay_is_stuck(UNUSED struct relay *relay) {
+    return false;
+}
+
 void relay_free(struct relay *relay) {
     if (!relay)
         return;

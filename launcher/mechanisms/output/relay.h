@@ -20,6 +20,11 @@ json_t *relay_drain_rank(struct relay *relay, unsigned local_rank);
 /* The rank's next traceback will be its last. */
 void relay_expect_death(struct relay *relay, unsigned rank);
 void relay_fold(struct relay *relay);
+/* For when no process of the attempt is left. Returns whether it is known what became of their output, which
+ * matters only if the attempt is not failing anyway. If not, the loop wakes up when that may have changed. */
+bool relay_finish_output(struct relay *relay);
+/* After that: why some of the output is lost, as in "cannot write standard output: ...", or NULL. */
+const char *relay_loss(const struct relay *relay);
 /* Passes on the rest of an attempt's output. Without `keep_folded`, what was folded is shown after all. */
 void relay_end_attempt(struct relay *relay, bool keep_folded);
 /* Appends the end of the rank's output and all that was folded. Returns whether anything was folded. */
@@ -31,4 +36,6 @@ bool relay_say_at(struct relay *relay, const char *path, const char *text);
 void relay_copy_window_size(struct relay *relay);
 /* If it is not, the loop wakes up when that may have changed. */
 bool relay_is_flushed(struct relay *relay);
+/* Whether a thread is still inside a file system, where the kernel may keep it even after the exit. */
+bool relay_is_stuck(struct relay *relay);
 void relay_free(struct relay *relay);
