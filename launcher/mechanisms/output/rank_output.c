@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define CHUNK_BYTES ((size_t)64 << 10)
@@ -77,6 +78,7 @@ static bool opens_debugger(const char *bytes, size_t size) {
 static void pass_on(struct tap *tap, const char *bytes, size_t size) {
     struct rank_output *rank = tap->rank;
     uint64_t now_usec = clock_now_usec();
+    rank->read_bytes += size;
     int r = log_file_write(&tap->file, bytes, size);
     if (r < 0)
         outlets_warn(rank->outlets, "a rank's file in the log directory", -r);
@@ -133,6 +135,16 @@ void tap_read(struct tap *tap) {
 void rank_output_drain(struct rank_output *rank) {
     for (struct tap *tap = rank->taps; tap < rank->taps + STREAM_COUNT; tap++)
         drain(tap);
+}
+
+uint64_t rank_output_count(const struct rank_output *rank) {
+    uint64_t total = rank->read_bytes;
+    for (const struct tap *tap = rank->taps; tap < rank->taps + STREAM_COUNT; tap++) {
+        int waiting = 0;
+        if (tap->fd >= 0 && ioctl(tap->fd, FIONREAD, &waiting) == 0)
+            total += (unsigned)waiting;
+    }
+    return total;
 }
 
 void rank_output_add_log(const struct rank_output *rank, struct buffer *out) {

@@ -26,6 +26,7 @@ struct rank_output {
     struct buffer history;       /* The end of both streams, for the log of a failure. */
     struct buffer older_history; /* What came before. The two take turns, so that nothing is moved. */
     bool is_history_cut;
+    uint64_t read_bytes;
 };
 
 /* Passes on one chunk, if there is any. */
@@ -34,6 +35,8 @@ void tap_close(struct tap *tap);
 
 /* Passes on what the rank has written so far. */
 void rank_output_drain(struct rank_output *rank);
+/* What the rank has written so far, read or not. */
+uint64_t rank_output_count(const struct rank_output *rank);
 /* For the fold's deadline. Returns whether there is new evidence. */
 bool rank_output_tick(struct rank_output *rank, uint64_t now_usec);
 /* Shows everything that is not folded for good. */

@@ -20,7 +20,8 @@ struct relay {
     struct event_sink sink;
     struct outlets outlets;
     struct rank_output *ranks;
-    unsigned open_count; /* Ranks of this attempt. */
+    unsigned open_count;    /* Ranks of this attempt. */
+    uint64_t earlier_bytes; /* The output of the attempts before it. */
     int filtered_fds[STREAM_COUNT];
     int wake_fd;
     sd_event_source *wake_source;
@@ -193,7 +194,15 @@ static int open_tap(struct relay *relay, struct tap *tap, unsigned attempt, int 
     return r < 0 ? r : loop_add_reader(relay->loop, tap->fd, PRIORITY_OUTPUT, on_readable, tap, &tap->source);
 }
 
+uint64_t relay_count_output(const struct relay *relay) {
+    uint64_t total = relay->earlier_bytes;
+    for (unsigned rank = 0; rank < relay->open_count; rank++)
+        total += rank_output_count(&relay->ranks[rank]);
+    return total;
+}
+
 static void forget_ranks(struct relay *relay) {
+    relay->earlier_bytes = relay_count_output(relay);
     for (unsigned rank = 0; rank < relay->open_count; rank++)
         rank_output_free(&relay->ranks[rank]);
     for (enum stream stream = 0; stream < STREAM_COUNT; stream++)

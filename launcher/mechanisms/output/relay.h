@@ -17,6 +17,9 @@ int relay_open_rank(struct relay *relay, unsigned attempt, unsigned local_rank, 
 
 /* Reads all that a rank has written so far, and returns the evidence in it. */
 json_t *relay_drain_rank(struct relay *relay, unsigned local_rank);
+/* All bytes that the ranks have written to their standard output and error so far, those still in the pipes
+ * included. It only grows. */
+uint64_t relay_count_output(const struct relay *relay);
 /* The rank's next traceback will be its last. */
 void relay_expect_death(struct relay *relay, unsigned rank);
 void relay_fold(struct relay *relay);
