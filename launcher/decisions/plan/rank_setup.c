@@ -96,7 +96,7 @@ void rank_environment(const struct plan *plan, const struct attempt *attempt, un
         {"ROLE_NAME", settings->role},
         {"MASTER_ADDR", plan->master_addr},
         {"TORCHELASTIC_RUN_ID", plan->run_id},
-        {"TORCHELASTIC_USE_AGENT_STORE", "False"}, /* Rank 0 hosts the store. */
+        {"TORCHELASTIC_USE_AGENT_STORE", "False"}, /* MASTER_PORT is free until a rank asks. */
         {"TORCHELASTIC_ERROR_FILE", error_file},
         {"TORCHELASTIC_SIGNALS_TO_HANDLE", settings->signals_to_handle.text},
     };
@@ -104,6 +104,9 @@ void rank_environment(const struct plan *plan, const struct attempt *attempt, un
         strings_set_variable(environment, numbers[i].name, "%u", numbers[i].value);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         strings_set_variable(environment, texts[i][0], "%s", texts[i][1]);
+    /* For the guard, since a script or its wrapper may change MASTER_ADDR and MASTER_PORT. */
+    if (settings->guard != GUARD_OFF)
+        strings_set_variable(environment, "_GPURUN_STORE", "%s:%d", plan->master_addr, attempt->master_port);
     if (!strings_get_variable(environment, "TORCH_NCCL_ASYNC_ERROR_HANDLING"))
         strings_set_variable(environment, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
     if (!strings_get_variable(environment, "OMP_NUM_THREADS") && host_size > 1)

@@ -99,6 +99,19 @@ static int spawn_companion(const struct companion_command *command, int channel_
     return spawn_process(&spawn);
 }
 
+/* `pid` is a negative errno if there is no process. Returns that, or 0. */
+static int enlist(struct companion *companion, int pid, struct companion **ret) {
+    if (pid < 0) {
+        companion_free(companion);
+        return pid;
+    }
+    companion->pid = pid;
+    companion->next = unreaped;
+    unreaped = companion;
+    *ret = companion;
+    return 0;
+}
+
 int companion_start(sd_event *loop, const struct companion_command *command,
                     struct companion_handlers handlers, struct companion **ret) {
     int ends[2];
@@ -111,17 +124,18 @@ int companion_start(sd_event *loop, const struct companion_command *command,
                         &companion->channel);
     if (r >= 0)
         r = loop_add_timer(loop, PRIORITY_DEADLINES, on_deadline, companion, &companion->timer);
-    if (r >= 0)
-        r = spawn_companion(command, theirs);
-    if (r < 0) {
-        companion_free(companion);
-        return r;
-    }
-    companion->pid = r;
-    companion->next = unreaped;
-    unreaped = companion;
-    *ret = companion;
-    return 0;
+    return enlist(companion, r < 0 ? r : spawn_companion(command, theirs), ret);
+}
+
+int companion_adopt(sd_event *loop, int pid, struct companion_handlers handlers, struct companion **ret) {
+    siginfo_t info;
+    if (pid <= 0 || companions_include(pid) ||
+        waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0)
+        return -ECHILD;
+    struct companion *companion = must_alloc(1, sizeof *companion);
+    companion->handlers = handlers;
+    int r = loop_add_timer(loop, PRIORITY_DEADLINES, on_deadline, companion, &companion->timer);
+    return enlist(companion, r < 0 ? r : pid, ret);
 }
 
 void companion_send(struct companion *companion, const struct message *message) {

@@ -35,6 +35,9 @@ struct companion_handlers {
 /* Returns 0 or a negative errno. */
 int companion_start(sd_event *loop, const struct companion_command *command,
                     struct companion_handlers handlers, struct companion **ret);
+/* Makes a companion of a child that a rank has forked and orphaned, and that has no channel. The process
+ * itself sees to its group and its signals. Returns 0 or a negative errno, -ECHILD if it is no child. */
+int companion_adopt(sd_event *loop, int pid, struct companion_handlers handlers, struct companion **ret);
 /* Queues the message; it is dropped if the companion is gone. */
 void companion_send(struct companion *companion, const struct message *message);
 /* Delivers the messages that have already arrived. */

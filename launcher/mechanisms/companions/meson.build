@@ -3,4 +3,5 @@ launcher_sources += files(
   'courier.c',
   'device_watch.c',
   'preloader.c',
+  'store_keeper.c',
 )
