@@ -127,6 +127,10 @@ static int on_ready(UNUSED sd_event_source *source, UNUSED int fd, uint32_t even
     return 0;
 }
 
+static void on_drain(void *context) {
+    channel_drain(context);
+}
+
 int channel_new(sd_event *loop, int fd, struct channel_handlers handlers, struct channel **ret) {
     struct channel *channel = must_alloc(1, sizeof *channel);
     channel->fd = fd;
@@ -138,6 +142,7 @@ int channel_new(sd_event *loop, int fd, struct channel_handlers handlers, struct
         channel_free(channel);
         return r;
     }
+    loop_set_drain(channel->source, on_drain);
     *ret = channel;
     return 0;
 }

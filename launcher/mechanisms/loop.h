@@ -9,6 +9,9 @@
 enum loop_priority {
     PRIORITY_GUARDIAN = -30,
     PRIORITY_SIGNALS = -20,
+    /* For a timer that ends something. Its handler runs after the input that was already waiting: each reader
+     * of a lower priority gets one turn first. So no peer is late because this process was, and none that
+     * keeps talking can put the deadline off. */
     PRIORITY_DEADLINES = -10,
     PRIORITY_MESSAGES = -5,
     PRIORITY_OUTPUT = 0,
@@ -19,6 +22,8 @@ int loop_add_timer(sd_event *loop, enum loop_priority priority, sd_event_time_ha
                    void *context, sd_event_source **ret);
 int loop_add_reader(sd_event *loop, int fd, enum loop_priority priority, sd_event_io_handler_t handler,
                     void *context, sd_event_source **ret);
+/* What takes the handler's place in a reader's turn before a deadline, if one call may not read it all. */
+void loop_set_drain(sd_event_source *source, void (*drain)(void *context));
 /* Fires once at a time on the monotonic clock; USEC_NEVER disarms. */
 void loop_arm_timer(sd_event_source *timer, uint64_t deadline_usec);
 /* Takes NULL, and leaves NULL. Call it before closing the source's descriptor. */

@@ -486,11 +486,15 @@ TEST(the_clock_leaves_out_a_halt_and_a_pause_but_not_a_delay) {
     job_clock_halt(&clock, true, 10 * second);
     assert_true(job_clock_set_alarm(&clock, 11 * second, 12 * second) == USEC_NEVER);
     job_clock_halt(&clock, false, 15 * second);
-    assert_int_equal(job_clock_set_alarm(&clock, 11 * second, 15 * second), 16 * second);
+    assert_int_equal(job_clock_set_alarm(&clock, 14 * second, 15 * second), 16 * second);
     job_clock_skip_pause(&clock, 16 * second + 500);
     assert_int_equal(job_clock_read(&clock, 16 * second + 500), 11 * second + 500);
     job_clock_skip_pause(&clock, 40 * second);
     assert_int_equal(job_clock_read(&clock, 40 * second), 11 * second + 500);
+    /* A pause across the deadline leaves half of the time that was left. */
+    assert_int_equal(job_clock_set_alarm(&clock, 12 * second + 500, 40 * second), 40 * second + second / 2);
+    job_clock_skip_pause(&clock, 50 * second);
+    assert_int_equal(job_clock_read(&clock, 50 * second), 11 * second + 500 + second / 2);
 }
 
 int main(void) {

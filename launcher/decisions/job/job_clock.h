@@ -16,7 +16,9 @@ struct job_clock {
 uint64_t job_clock_read(const struct job_clock *clock, uint64_t real_usec);
 /* Returns whether that is a change. */
 bool job_clock_halt(struct job_clock *clock, bool is_halted, uint64_t real_usec);
-/* Returns the real time of the deadline, or USEC_NEVER if the clock will not get there as it is. */
+/* Returns the real time at which to wake up, or USEC_NEVER if the clock will not reach the deadline as it is.
+ * A pause shows only from the alarm on, so the alarm goes off on the way too, and a pause leaves a part of
+ * the time for what has to follow it. */
 uint64_t job_clock_set_alarm(struct job_clock *clock, uint64_t deadline_usec, uint64_t real_usec);
-/* If the alarm is long overdue, this machine was paused, and that time is left out. */
+/* If the alarm is long overdue, this process was paused, and that time is left out. */
 void job_clock_skip_pause(struct job_clock *clock, uint64_t real_usec);

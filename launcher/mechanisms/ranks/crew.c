@@ -243,15 +243,6 @@ void crew_start(struct crew *crew, unsigned attempt) {
                           .kind = EVENT_START_FAILED, .text = failure.text, .exit_code = failure.status});
 }
 
-/* A failure may settle the cause, and so must not overtake what the other ranks have said before it. */
-static void hear_guards(struct crew *crew, const struct member *ended, int status) {
-    if (!crew->listener)
-        return;
-    listener_drain(crew->listener, rank_of(ended));
-    for (unsigned i = 0; i < crew->count && status != 0 && !crew->has_stopped_ranks; i++)
-        listener_drain(crew->listener, rank_of(&crew->members[i]));
-}
-
 static void report_status(struct crew *crew, struct member *member, int status) {
     struct event event = {.rank = rank_of(member)};
     if (WIFSTOPPED(status) || WIFCONTINUED(status)) {
@@ -264,7 +255,8 @@ static void report_status(struct crew *crew, struct member *member, int status) 
     if (member->channel)
         channel_drain(member->channel);
     close_channel(member);
-    hear_guards(crew, member, status);
+    if (crew->listener)
+        listener_drain(crew->listener, rank_of(member));
     AUTO_JSON *evidence = relay_drain_rank(crew->relay, (unsigned)(member - crew->members));
     event.kind = EVENT_RANK_EXITED;
     event.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
