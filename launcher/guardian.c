@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/child.h"
 #include "common/clock.h"
 #include "common/exit_status.h"
 #include "common/files.h"
@@ -22,6 +23,7 @@
 #define SWEEP_PAUSE_NSEC 1000000
 #define ECHO_NSEC 10000000
 #define LEADER_ECHO_NSEC 100000000
+#define EXIT_PATIENCE_USEC (200 * USEC_PER_MSEC)
 
 void guardian_signals(const struct launch *launch, sigset_t *ret) {
     static const int always[] = {SIGCHLD, SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGUSR1,
@@ -99,6 +101,12 @@ static bool reap(pid_t supervisor, int *ret_status) {
     return false;
 }
 
+/* The supervisor sends the job's status once it has reported, and again if it may not be able to exit. */
+static bool is_leaving(int supervisor_fd) {
+    unsigned char statuses[2];
+    return recv(supervisor_fd, statuses, sizeof statuses, MSG_PEEK | MSG_DONTWAIT) == sizeof statuses;
+}
+
 static struct ending watch(pid_t supervisor, int supervisor_fd, const sigset_t *signals) {
     struct ending ending = {0};
     for (;;) {
@@ -107,6 +115,11 @@ static struct ending watch(pid_t supervisor, int supervisor_fd, const sigset_t *
             continue;
         if (info.si_signo == SIGCHLD && reap(supervisor, &ending.wait_status))
             return ending;
+        if (info.si_signo == SIGCHLD && is_leaving(supervisor_fd)) {
+            ending.wait_status = 0;
+            child_reap_within(supervisor, EXIT_PATIENCE_USEC, NULL);
+            return ending;
+        }
         ending.had_ctrl_c = ending.had_ctrl_c || (info.si_signo == SIGINT && info.si_code == SI_KERNEL);
         /* A stopped supervisor could not act on it. */
         if (info.si_signo != SIGCHLD)
@@ -190,8 +203,10 @@ int guardian_run(struct launch *launch) {
     announcer_attend(launch->announcer);
 
     struct ending ending = watch(supervisor, ours, &signals);
-    unsigned char job_status = 0;
-    bool is_reported = recv(ours, &job_status, 1, MSG_DONTWAIT) == 1;
+    unsigned char statuses[2];
+    ssize_t status_count = recv(ours, statuses, sizeof statuses, MSG_DONTWAIT);
+    bool is_reported = status_count > 0;
+    int job_status = is_reported ? statuses[status_count - 1] : 0;
     /* Rank 0 may have died in a debugger, with echo off. A shell mends that only after a death by signal. */
     if (has_mode && (!is_reported || job_status != 0) && owns_terminal())
         tcsetattr(STDIN_FILENO, TCSANOW, &mode);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/exit_status.h"
+#include "common/files.h"
 #include "launcher/consumers/announcer.h"
 #include "launcher/decisions/devices/device_check.h"
 #include "launcher/decisions/nodes/nodes.h"
@@ -21,14 +22,20 @@ static const struct check *const checks[] = {&handshake_check, &live_layout_chec
 static void handle(void *context, struct event event) {
     struct supervisor *supervisor = context;
     uint64_t now_usec = clock_now_usec();
-    if (supervisor->cluster) {
-        /* Other nodes have gone on meanwhile, and waited for this one. */
-        job_clock_skip_pause(&supervisor->clock, now_usec);
+    job_clock_skip_pause(&supervisor->clock, now_usec);
+    if (supervisor->cluster)
         cluster_complete_event(supervisor->cluster, &event);
-    }
     event.usec = job_clock_read(&supervisor->clock, now_usec);
     job_handle(supervisor->job, &event, &supervisor->actions);
     supervisor->has_news = true;
+}
+
+static void deliver_own(struct supervisor *supervisor, struct event event) {
+    event.node = nodes_self(&supervisor->launch->plan);
+    device_watch_observe(supervisor->devices, &event);
+    handle(supervisor, event);
+    if (supervisor->cluster && job_owes_head(supervisor->job, &event))
+        cluster_forward(supervisor->cluster, &event);
 }
 
 void supervisor_deliver(void *context, struct event event) {
@@ -42,11 +49,21 @@ void supervisor_deliver(void *context, struct event event) {
     if (event.kind == EVENT_OUTPUT_BLOCKED || event.kind == EVENT_OUTPUT_FLOWING)
         supervisor->is_output_blocked = event.kind == EVENT_OUTPUT_BLOCKED;
     supervisor->is_output_closed |= event.kind == EVENT_OUTPUT_CLOSED;
-    device_watch_observe(supervisor->devices, &event);
-    event.node = nodes_self(plan);
-    handle(supervisor, event);
-    if (supervisor->cluster && job_owes_head(supervisor->job, &event))
-        cluster_forward(supervisor->cluster, &event);
+    if (event.kind == EVENT_SWEPT)
+        supervisor->is_swept = true;
+    else
+        deliver_own(supervisor, event);
+}
+
+/* An attempt is no success before its output has been written. */
+static void deliver_swept(struct supervisor *supervisor) {
+    if (!supervisor->is_swept || !(relay_finish_output(supervisor->relay) || supervisor->stop_signo != 0))
+        return;
+    supervisor->is_swept = false;
+    const char *loss = relay_loss(supervisor->relay);
+    if (loss)
+        deliver_own(supervisor, (struct event){.kind = EVENT_OUTPUT_LOST, .text = loss});
+    deliver_own(supervisor, (struct event){.kind = EVENT_SWEPT});
 }
 
 static void say_note(void *context, const char *note) {
@@ -69,16 +86,44 @@ static void review_clock(struct supervisor *supervisor) {
     supervisor->has_news |= job_clock_halt(&supervisor->clock, must_halt, clock_now_usec());
 }
 
-/* Runs between turns of the loop, so that no mechanism is entered from its own callback. */
-static void catch_up(struct supervisor *supervisor) {
-    while (supervisor->actions.count > 0) {
+static void perform_actions(struct supervisor *supervisor) {
+    do {
         AUTO_ACTIONS batch = supervisor->actions;
         supervisor->actions = (struct actions){0};
         for (size_t i = 0; i < batch.count; i++)
             supervisor_perform(supervisor, &batch.items[i]);
-    }
+        deliver_swept(supervisor);
+    } while (supervisor->actions.count > 0);
+}
+
+static bool has_reported(struct supervisor *supervisor) {
+    return supervisor->is_finished && reporter_is_done(&supervisor->reporter);
+}
+
+static void send_status(const struct supervisor *supervisor, int status) {
+    file_write_all(supervisor->guardian_fd, &(unsigned char){(unsigned char)status}, 1);
+}
+
+/* A thread that is stuck in a file system can keep this process from being reaped, and its memory from being
+ * freed. A second status tells the guardian not to wait. */
+static _Noreturn void leave_at_once(const struct supervisor *supervisor, int status) {
+    send_status(supervisor, status);
+    if (getppid() == supervisor->guardian_pid)
+        kill(supervisor->guardian_pid, SIGCHLD);
+    _exit(status);
+}
+
+/* Runs between turns of the loop, so that no mechanism is entered from its own callback. */
+static void catch_up(struct supervisor *supervisor) {
+    perform_actions(supervisor);
     review_clock(supervisor);
-    if (supervisor->is_finished && supervisor->is_told_to_stop && supervisor->give_up_usec == USEC_NEVER &&
+    if (supervisor->stop_signo != 0)
+        reporter_hurry(&supervisor->reporter);
+    if (has_reported(supervisor) && !supervisor->has_sent_status) {
+        supervisor->has_sent_status = true;
+        send_status(supervisor, job_outcome(supervisor->job)->exit_code);
+    }
+    if (has_reported(supervisor) && supervisor->stop_signo != 0 && supervisor->give_up_usec == USEC_NEVER &&
         announcer_is_done(supervisor->launch->announcer)) {
         supervisor->give_up_usec = clock_now_usec() + LAST_FLUSH_USEC;
         loop_arm_timer(supervisor->timer, supervisor->give_up_usec);
@@ -128,7 +173,7 @@ static int open_mechanisms(struct supervisor *supervisor) {
 }
 
 static bool is_done(struct supervisor *supervisor) {
-    return supervisor->is_finished && announcer_is_done(supervisor->launch->announcer) &&
+    return supervisor->has_sent_status && announcer_is_done(supervisor->launch->announcer) &&
            relay_is_flushed(supervisor->relay) &&
            (!supervisor->cluster || cluster_is_flushed(supervisor->cluster));
 }
@@ -137,11 +182,13 @@ static int run_loop(struct supervisor *supervisor) {
     supervisor->job = job_new(&supervisor->launch->plan, checks, clock_now_usec(), &supervisor->actions);
     for (int r = 0; r >= 0 || r == -EINTR; r = sd_event_run(supervisor->loop, USEC_NEVER)) {
         catch_up(supervisor);
+        int status = job_outcome(supervisor->job)->exit_code;
         if (is_done(supervisor))
-            return job_outcome(supervisor->job)->exit_code;
-        /* A writer is stuck in a write, so its memory cannot be freed. */
-        if (supervisor->give_up_usec <= clock_now_usec())
-            _exit(job_outcome(supervisor->job)->exit_code);
+            return status;
+        if (supervisor->give_up_usec <= clock_now_usec()) {
+            bool drops_output = status == 0 && !relay_is_flushed(supervisor->relay);
+            leave_at_once(supervisor, drops_output ? STATUS_SIGNAL_BASE + supervisor->stop_signo : status);
+        }
     }
     return STATUS_INTERNAL;
 }
@@ -173,10 +220,12 @@ int supervisor_run(struct launch *launch, int guardian_pid, int guardian_fd) {
     crew_free(supervisor.crew);
     if (supervisor.listener)
         listener_free(supervisor.listener);
-    reporter_free(&supervisor.reporter);
-    relay_free(supervisor.relay);
     job_free(supervisor.job);
     cluster_free(supervisor.cluster);
+    if (supervisor.has_sent_status && relay_is_stuck(supervisor.relay))
+        leave_at_once(&supervisor, status);
+    reporter_free(&supervisor.reporter);
+    relay_free(supervisor.relay);
     actions_free(&supervisor.actions);
     loop_remove(&supervisor.timer);
     supervisor_unwatch_signals(&supervisor);

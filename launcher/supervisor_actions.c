@@ -1,7 +1,6 @@
 /* Carries out what the job has decided. */
 #include <string.h>
 
-#include "common/files.h"
 #include "launcher/guardian.h"
 #include "launcher/mechanisms/ranks/gauge.h"
 #include "launcher/supervisor_state.h"
@@ -49,6 +48,7 @@ static void answer_call(struct supervisor *supervisor, const struct message *cal
 
 static void conclude(struct supervisor *supervisor, bool is_last) {
     const struct outcome *outcome = job_outcome(supervisor->job);
+    supervisor->is_swept = false;
     AUTO_JSON *report = reporter_conclude(&supervisor->reporter, outcome, is_last);
     if (supervisor->cluster)
         cluster_share_verdict(supervisor->cluster, outcome, report, is_last);
@@ -59,12 +59,9 @@ static void conclude(struct supervisor *supervisor, bool is_last) {
 }
 
 static void finish(struct supervisor *supervisor) {
-    unsigned char status = (unsigned char)job_outcome(supervisor->job)->exit_code;
     conclude(supervisor, true);
     if (supervisor->cluster)
         cluster_close(supervisor->cluster, job_outcome(supervisor->job));
-    log_tree_clean(&supervisor->launch->log_tree);
-    file_write_all(supervisor->guardian_fd, &status, 1);
     supervisor->is_finished = true;
 }
 

@@ -62,7 +62,8 @@ static void take_signal(struct supervisor *supervisor, const struct relayed_sign
         if (is_relayed)
             set_suspended(supervisor, signal->signo == SIGTSTP);
     } else {
-        supervisor->is_told_to_stop |= signal_ends_job(supervisor->launch->plan.settings, signal->signo);
+        if (supervisor->stop_signo == 0 && signal_ends_job(supervisor->launch->plan.settings, signal->signo))
+            supervisor->stop_signo = signal->signo;
         signal_desk_take(supervisor->signal_desk, signal, is_relayed);
     }
 }
@@ -74,7 +75,7 @@ static void read_guardian(struct supervisor *supervisor) {
         return;
     }
     loop_remove(&supervisor->guardian_source);
-    supervisor->is_told_to_stop = true;
+    supervisor->stop_signo = SIGKILL;
     announcer_signal(supervisor->launch->announcer, SIGKILL);
     set_suspended(supervisor, false);
     supervisor_deliver(supervisor, (struct event){.kind = EVENT_GUARDIAN_LOST});
@@ -100,10 +101,10 @@ void supervisor_hear_guardian_out(struct supervisor *supervisor) {
  * Only the signal may stop the job: one that was disowned gets none. */
 static void await_hangup(struct supervisor *supervisor) {
     if (supervisor->launch->foreground_group == 0 || supervisor->has_lost_terminal ||
-        supervisor->is_told_to_stop || isatty(STDIN_FILENO) || errno != EIO)
+        supervisor->stop_signo != 0 || isatty(STDIN_FILENO) || errno != EIO)
         return;
     supervisor->has_lost_terminal = true;
-    while (!supervisor->is_told_to_stop && guardian_speaks(supervisor))
+    while (supervisor->stop_signo == 0 && guardian_speaks(supervisor))
         read_guardian(supervisor);
 }
 

@@ -31,8 +31,10 @@ struct supervisor {
     bool is_suspended; /* By Ctrl-Z. */
     bool has_lost_terminal;
     bool is_output_blocked, is_output_closed; /* These outlast an attempt. */
+    bool is_swept; /* The job hears of it once the output is known to be written. */
     bool is_finished;
-    bool is_told_to_stop;
+    bool has_sent_status;  /* To the guardian. */
+    int stop_signo;        /* The first that has told this node to stop, or 0. */
     uint64_t give_up_usec; /* On the last of the output. */
 };
 

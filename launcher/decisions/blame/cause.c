@@ -55,6 +55,7 @@ static const char *const kind_names[] = {
     [CAUSE_START] = "start",
     [CAUSE_NODE_LOST] = "node-lost",
     [CAUSE_INTERRUPTED] = "interrupted",
+    [CAUSE_OUTPUT] = "output",
 };
 
 const char *cause_kind_name(enum cause_kind kind) {

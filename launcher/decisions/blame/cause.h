@@ -29,6 +29,7 @@ enum cause_kind {
     CAUSE_START,
     CAUSE_NODE_LOST,
     CAUSE_INTERRUPTED,
+    CAUSE_OUTPUT,
 };
 
 struct cause {

@@ -18,12 +18,18 @@ enum check_debt {
 struct check {
     void *(*begin)(const struct plan *plan, uint64_t now_usec);
     struct cause *(*handle)(void *state, const struct event *event, struct actions *actions);
-    /* When the check next wants EVENT_TIMER, or USEC_NEVER. It is asked after every event. */
+    /* When the check next wants EVENT_TIMER, or USEC_NEVER. It is asked after every event.
+     * No other event may make a deadline pass: only the timer comes after the input that was waiting. */
     uint64_t (*deadline)(const void *state);
     /* Optional. What the check still gets in a job that is stopping. */
     enum check_debt (*debt)(const void *state);
     /* Optional. Adds what the check knows to a cause that was found elsewhere. */
     void (*annotate)(const void *state, struct cause *cause);
+    /* Optional, as a pair. What the check wants to know in the next attempt, after `cause` (may be NULL) has
+     * ended this one. `recall` gets it right after `begin`, unless it is NULL or another node has been head.
+     */
+    json_t *(*remember)(const void *state, const struct cause *cause);
+    void (*recall)(void *state, const json_t *memory);
     void (*end)(void *state);
 };
 

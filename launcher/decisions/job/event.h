@@ -21,6 +21,7 @@ enum event_kind {
     EVENT_OUTPUT_BLOCKED, /* A slow reader holds ranks back, so waiting proves nothing. */
     EVENT_OUTPUT_FLOWING,
     EVENT_OUTPUT_CLOSED, /* The reader has gone, as after `| head`. */
+    EVENT_OUTPUT_LOST,   /* text: output could not be written. It comes just before EVENT_SWEPT. */
     EVENT_QUERY,         /* client, message: from `gpurun status` or `gpurun stacks` */
     EVENT_GUARDIAN_LOST,
     EVENT_SWEPT,   /* prospect: no process of this attempt is left on the node */

@@ -127,6 +127,8 @@ static void dispatch(struct job *job, const struct event *event, struct actions 
         job_on_guardian_lost(job, event->usec, actions);
     } else if (event->kind == EVENT_OUTPUT_CLOSED) {
         job->nodes[event->node].is_output_closed = true;
+    } else if (event->kind == EVENT_OUTPUT_LOST) {
+        job_on_output_lost(job, event);
     } else if (event->kind == EVENT_SWEPT) {
         job->prospect = event->prospect;
         job_note_swept(job, event->node, event->usec, actions);
@@ -203,7 +205,10 @@ const struct outcome *job_outcome(const struct job *job) {
 }
 
 void job_free(struct job *job) {
-    if (job)
-        job_forget_attempt(job);
+    if (!job)
+        return;
+    job_forget_attempt(job);
+    for (size_t i = 0; i < CHECKS_MAX; i++)
+        json_decref(job->check_memories[i]);
     free(job);
 }

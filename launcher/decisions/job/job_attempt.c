@@ -40,8 +40,13 @@ void job_begin_attempt(struct job *job, uint64_t now_usec, struct actions *actio
         job->outcome.restarts = membership->restarts;
     }
     job->outcome.is_speaker = is_head;
-    for (size_t i = 0; is_head && job->checks[i]; i++)
-        job->check_states[i] = job->checks[i]->begin(job->plan, now_usec);
+    for (size_t i = 0; job->checks[i]; i++) {
+        AUTO_JSON *memory = take_pointer(&job->check_memories[i]);
+        if (is_head)
+            job->check_states[i] = job->checks[i]->begin(job->plan, now_usec);
+        if (is_head && memory)
+            job->checks[i]->recall(job->check_states[i], memory);
+    }
     job_enter(job, is_head ? PHASE_RUNNING : PHASE_FOLLOWING, now_usec);
     job_act(actions, ACTION_START_RANKS);
     actions_publish(actions, json_pack("{ss si}", "type", "started", "attempt", job->outcome.attempt));
@@ -73,6 +78,12 @@ void job_finish(struct job *job, uint64_t now_usec, struct actions *actions) {
 }
 
 void job_back_off(struct job *job, uint64_t backoff_usec, uint64_t now_usec, struct actions *actions) {
+    for (size_t i = 0; job->check_states[i]; i++) {
+        if (job->checks[i]->remember) {
+            json_release(&job->check_memories[i]);
+            job->check_memories[i] = job->checks[i]->remember(job->check_states[i], job->cause);
+        }
+    }
     publish_cause(job);
     job->outcome.backoff_usec = backoff_usec;
     job_enter(job, PHASE_BACKING_OFF, now_usec);
@@ -97,7 +108,7 @@ void job_cancel(struct job *job, struct cause *cause, uint64_t now_usec, struct 
 }
 
 static enum sequel choose_sequel(const struct job *job) {
-    if (!job->cause || job->stop_signo != 0 || job->is_out_of_time)
+    if (!job->cause || job->stop_signo != 0 || job->is_out_of_time || job->has_lost_output)
         return SEQUEL_NONE;
     return restart_choose(job->cause, job->outcome.is_reforming,
                           job->has_lost_node ? job->prospect : PROSPECT_NOW,

@@ -1,4 +1,6 @@
 /* From the first sign of trouble to the attempt's cause. */
+#include <stdlib.h>
+
 #include "launcher/decisions/blame/explain.h"
 #include "launcher/decisions/job/job_state.h"
 
@@ -106,6 +108,23 @@ static void stop_for_want_of_reader(struct job *job, const struct event *event, 
                        actions);
 }
 
+/* A rank that wrote to the same file by itself would have died of the error, with this status. */
+static struct cause *explain_lost_output(const struct job *job, unsigned node, const char *problem) {
+    bool has_others = nodes_count(job->plan) > 1;
+    struct cause *cause =
+        cause_new(CAUSE_OUTPUT, EXIT_FAILURE, "%s%s%s%s", has_others ? "on " : "",
+                  has_others ? node_host(job->plan, node) : "", has_others ? ": " : "", problem);
+    buffer_add_text(&cause->remedy, "Make room there, or send the output elsewhere.\n");
+    return cause;
+}
+
+void job_on_output_lost(struct job *job, const struct event *event) {
+    if (!job_is_stopping(job) || job->cause)
+        return;
+    job->has_lost_output = true;
+    job_replace_cause(job, explain_lost_output(job, event->node, event->text));
+}
+
 void job_on_rank_exited(struct job *job, const struct event *event, struct actions *actions) {
     if (job_is_stopping(job)) {
         /* A shell wrapper dies without passing the signal on to its script. */
@@ -116,8 +135,14 @@ void job_on_rank_exited(struct job *job, const struct event *event, struct actio
     if ((event->exit_code == 0 && event->signo == 0) || job->phase == PHASE_FOLLOWING ||
         job_is_between_attempts(job))
         return;
-    if (job->nodes[event->node].is_output_closed &&
-        suspect_died_for_want_of_reader(&job->roster.records[event->rank])) {
+    const char *problem = json_get_text(event->evidence, "output_error", NULL);
+    bool has_broken_pipe = suspect_died_for_want_of_reader(&job->roster.records[event->rank]);
+    if (has_broken_pipe && problem) {
+        job_stop_for_cause(job, explain_lost_output(job, event->node, problem), job->plan->failure_grace_usec,
+                           event->usec, actions);
+        return;
+    }
+    if (has_broken_pipe && job->nodes[event->node].is_output_closed) {
         stop_for_want_of_reader(job, event, actions);
         return;
     }

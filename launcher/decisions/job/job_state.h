@@ -31,6 +31,7 @@ struct job {
     const struct plan *plan;
     const struct check *const *checks;
     void *check_states[CHECKS_MAX + 1]; /* Ends in NULL. Only the head has any. */
+    json_t *check_memories[CHECKS_MAX];
     enum phase phase;
     uint64_t phase_usec; /* When it began. */
     uint64_t started_usec;
@@ -50,6 +51,7 @@ struct job {
     bool is_blamed;  /* The cause comes from the ranks' records. */
     bool is_symptom; /* The cause is only that ranks have waited for others or lost them. */
     bool is_out_of_time;
+    bool has_lost_output; /* Of ranks that have succeeded, and must not run again. */
     bool has_lost_node;
     bool is_verdict_coming; /* The head has shown that it is ending the attempt. */
     int stop_signo;         /* The first signal from outside that ends the job. */
@@ -84,6 +86,7 @@ static inline void job_act(struct actions *actions, enum action_kind kind) {
 void job_run_checks(struct job *job, const struct event *event, struct actions *actions);
 void job_take_finding(struct job *job, struct cause *finding, uint64_t now_usec, struct actions *actions);
 void job_on_rank_exited(struct job *job, const struct event *event, struct actions *actions);
+void job_on_output_lost(struct job *job, const struct event *event);
 void job_begin_gathering(struct job *job, uint64_t now_usec, struct actions *actions);
 uint64_t job_gathering_deadline(const struct job *job);
 void job_end_gathering(struct job *job, uint64_t now_usec, struct actions *actions);

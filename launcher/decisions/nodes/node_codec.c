@@ -44,6 +44,7 @@ static const struct form event_forms[] = {
     [EVENT_OUTPUT_BLOCKED] = {"output-blocked", 0},
     [EVENT_OUTPUT_FLOWING] = {"output-flowing", 0},
     [EVENT_OUTPUT_CLOSED] = {"output-closed", 0},
+    [EVENT_OUTPUT_LOST] = {"output-lost", HAS_TEXT},
     [EVENT_QUERY] = {"query", HAS_CLIENT | HAS_MESSAGE},
     [EVENT_SWEPT] = {"swept", 0},
     [EVENT_NODE_ANSWERED] = {"answer", HAS_MESSAGE},
