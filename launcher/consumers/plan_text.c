@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "launcher/decisions/plan/rank_setup.h"
+#include "launcher/inputs/options/secrets.h"
 
 #define SHOWN_RANKS_MAX 16
 
@@ -16,10 +17,11 @@ static void add_settings(struct buffer *out, const struct options *options) {
         const struct option_source *source = &options->sources[i];
         const char *text = source->origin ? source->text : option->fallback;
         bool is_worth_showing = source->origin || !(option->flags & OPTION_INERT);
-        if (text && is_worth_showing && !text_equal(option->name, "dry-run"))
-            buffer_printf(out, "  %-22s %-32s %s%s\n", option->name,
-                          option->flags & OPTION_SECRET ? "(hidden)" : text,
-                          source->origin ? "from " : "default", source->origin ? source->origin : "");
+        if (!text || !is_worth_showing || text_equal(option->name, "dry-run"))
+            continue;
+        AUTO_FREE char *shown = secrets_mask_text(option->flags & OPTION_SECRET ? SECRET_MASK : text, NULL);
+        buffer_printf(out, "  %-22s %-32s %s%s\n", option->name, shown, source->origin ? "from " : "default",
+                      source->origin ? source->origin : "");
     }
 }
 
@@ -87,15 +89,17 @@ static void add_rank(struct buffer *out, const struct launch *launch, unsigned l
         buffer_printf(out, ", bound to %d CPUs", CPU_COUNT(&launch->cpus[local_rank]));
     AUTO_STRINGS changes = {0};
     AUTO_STRINGS argv = {0};
+    AUTO_STRINGS shown = {0};
     rank_changes(&launch->plan, local_rank, &changes);
     rank_arguments(&launch->plan, local_rank, &argv);
+    secrets_mask_words(argv.items, &shown, NULL);
     buffer_add_text(out, "\n   ");
     for (size_t i = 0; i < changes.count; i++)
         if (!strings_contain(common, changes.items[i]))
             buffer_printf(out, " %s", changes.items[i]);
-    for (size_t i = 0; i < argv.count; i++) {
+    for (size_t i = 0; i < shown.count; i++) {
         buffer_add_text(out, " ");
-        text_add_quoted(out, argv.items[i]);
+        text_add_quoted(out, shown.items[i]);
     }
     buffer_add_text(out, "\n");
 }
@@ -122,22 +126,13 @@ void plan_text_add(struct buffer *out, const struct launch *launch, const struct
         buffer_printf(&text, "  %s\n", common.items[i]);
     if (plan_has_peers(plan))
         add_meeting(&text, plan);
-    AUTO_FREE char *handshake = briefing_describe(launch->briefing);
+    AUTO_FREE char *description = briefing_describe(launch->briefing);
+    AUTO_FREE char *handshake = secrets_mask_text(description, NULL);
     buffer_printf(&text, "\nHandshake: %s\n", handshake);
     buffer_printf(&text, "Guard: %s%s\n", launch->guard_directory ? "through PYTHONPATH, from " : "off",
                   launch->guard_directory ? launch->guard_directory : "");
     add_settings(&text, options);
     text_add_printable(out, text.data, text.size);
-}
-
-static bool looks_secret(const char *name, const char *value) {
-    static const char *const words[] = {"TOKEN", "SECRET", "PASS",       "KEY",
-                                        "PROXY", "AUTH",   "CREDENTIAL", "HOOK"};
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (strcasestr(name, words[i]))
-            return true;
-    /* A URL with a user's name or a query. */
-    return strstr(value, "://") && strpbrk(value, "@?");
 }
 
 void plan_text_add_configuration(struct buffer *out, const struct options *options) {
@@ -147,8 +142,7 @@ void plan_text_add_configuration(struct buffer *out, const struct options *optio
     for (size_t i = 0; i < options->variables.count; i++) {
         const char *item = options->variables.items[i];
         AUTO_FREE char *name = must_copy_bytes(item, strcspn(item, "="));
-        AUTO_FREE char *shown =
-            looks_secret(name, item + strlen(name)) ? format_alloc("%s=(hidden)", name) : must_copy(item);
+        AUTO_FREE char *shown = secrets_mask_text(item, NULL);
         buffer_printf(&text, "%s  %-55s from %s\n", i == 0 ? "\nTheir variables:\n" : "", shown,
                       strings_get_variable(&options->variable_origins, name));
     }

@@ -18,7 +18,7 @@ json_t *report_build(const struct plan *plan, const struct outcome *outcome) {
                                plan->world_size, "attempt", outcome->attempt, "cause",
                                cause ? cause_to_json(cause) : json_null(), "ranks", ranks, "log_dir");
     json_object_set_new(report, "nodes", json_integer(nodes_count(plan)));
-    json_object_set_new(report, "command", json_from_words(plan->settings->command));
+    json_object_set_new(report, "command", json_from_words(plan->settings->shown_command.items));
     json_object_set_new(report, "seconds", json_real(usec_to_seconds(outcome->run_usec)));
     json_object_set_new(report, "stop",
                         json_pack("{si si sf}", "ranks", outcome->stopped_count, "killed",

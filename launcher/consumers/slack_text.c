@@ -88,7 +88,7 @@ json_t *slack_message(const struct plan *plan, const json_t *event) {
     AUTO_BUFFER account = {0};
     AUTO_BUFFER text = {0};
     /* Without the arguments: they may hold a key, and a channel has many readers. */
-    AUTO_FREE char *program = text_one_line(plan->settings->command[0], LINE_MAX_BYTES);
+    AUTO_FREE char *program = text_one_line(plan->settings->shown_command.items[0], LINE_MAX_BYTES);
     buffer_printf(&account, "%s on %s\n", program, plan->host);
     const char *news = describe(event, &account);
     if (!news)

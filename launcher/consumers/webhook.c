@@ -108,7 +108,8 @@ static void post_start(struct webhook *webhook, const json_t *notice) {
     webhook->state = settings->handshake == HANDSHAKE_OFF ? "running" : "starting";
     uint64_t period_usec = settings->report_heartbeat_usec;
     free(post(webhook, LETTER_ORDINARY, "started",
-              json_pack("{so so}", "command", json_from_words(settings->command), "heartbeat_seconds",
+              json_pack("{so so}", "command", json_from_words(settings->shown_command.items),
+                        "heartbeat_seconds",
                         period_usec == USEC_NEVER ? json_null() : json_real(usec_to_seconds(period_usec)))));
     plan_heartbeat(webhook);
 }

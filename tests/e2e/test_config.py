@@ -82,7 +82,7 @@ def test_the_samples_commented_lines_are_valid(gpurun):
 def test_the_plan_hides_secrets(gpurun):
     gpurun.write("gpurun.conf", "[env]\nWANDB_API_KEY = hush\nDB = pg://me:hush@db\nSLACK_WEBHOOK = hush")
     plan = gpurun.run("--dry-run", "true").stdout
-    assert "WANDB_API_KEY=(hidden)" in plan and "hush" not in plan
+    assert "WANDB_API_KEY=***" in plan and "hush" not in plan
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@
 #include "common/exit_status.h"
 #include "launcher/decisions/plan/rank_setup.h"
 #include "launcher/inputs/options/options.h"
+#include "launcher/inputs/options/secrets.h"
 
 struct parsed {
     struct strings words, variables;
@@ -135,6 +136,60 @@ TEST(test_macros_expand_and_streams_are_routed_per_rank) {
     assert_false(rank_route(&parsed.plan, 1, STREAM_OUT).to_file);
 }
 
+/* Of no service: the letters only have the shape. */
+#define RANDOM "Zx81QmadeUp7Lk20Pq55aB"
+
+TEST(test_secrets_are_masked_and_ordinary_arguments_are_not) {
+    const char *const lines[][2] = {
+        {"--hf-token abc --lr 3", "--hf-token *** --lr 3"},
+        {"--wandb_api_key=abc --password 123456 --dbPass x",
+         "--wandb_api_key=*** --password *** --dbPass ***"},
+        {"+logger.apiKey=abc WANDB.TOKEN abc MY_KEY=abc", "+logger.apiKey=*** WANDB.TOKEN *** MY_KEY=***"},
+        {"--env=HF_TOKEN=abc --backend-token abc", "--env=HF_TOKEN=*** --backend-token ***"},
+        {"hf_" RANDOM " --x=ghp_" RANDOM ",y --key " RANDOM, "*** --x=***,y --key ***"},
+        {"pg://me:p@ss@db/x https://" RANDOM "@git/x", "pg://me:***@db/x https://***@git/x"},
+        {"https://b/f?v=1&sig=" RANDOM "&w=2", "https://b/f?v=1&sig=***&w=2"},
+        {"https://chat/api/webhooks/1/abc", "https://chat/api/webhooks/***"},
+        {"--max-tokens 512 --tokenizer x --max-token 512 --eos_token </s> --text-key caption", NULL},
+        {"--use-auth-token --lr 3 --use_auth_token True --token-file t --credentials /etc/sa.json", NULL},
+        {"--bypass x --monkey " RANDOM " hf_model ssh://git@host/x MAX_TOKENS=512 --token", NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        PARSED parsed = {0};
+        AUTO_FREE char *line = format_alloc("x %s", lines[i][0]);
+        AUTO_STRINGS expected = {0};
+        strings_split(&expected, lines[i][1] ? lines[i][1] : lines[i][0], ' ');
+        assert_int_equal(parse(&parsed, line, ""), 0);
+        const struct strings *shown = &parsed.options.settings.shown_command;
+        assert_int_equal(shown->count, expected.count + 1);
+        for (size_t j = 0; j < expected.count; j++)
+            assert_string_equal(shown->items[j + 1], expected.items[j]);
+    }
+}
+
+TEST(test_secrets_are_masked_within_a_word) {
+    const char *const texts[][2] = {
+        {"HF_TOKEN=abc python t.py --api-key 'a b' --lr 3",
+         "HF_TOKEN=*** python t.py --api-key '***' --lr 3"},
+        {"{\"lr\": 3, \"password\": \"a b\"}", "{\"lr\": 3, \"password\": \"***\"}"},
+        {"Authorization: Bearer abc", "Authorization: Bearer ***"},
+        {"--password=correct horse", "--password=***"},
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        AUTO_FREE char *shown = secrets_mask_text(texts[i][0], NULL);
+        assert_string_equal(shown, texts[i][1]);
+    }
+}
+
+TEST(test_a_secret_is_erased_where_an_error_repeats_it) {
+    PARSED parsed = {0};
+    assert_int_equal(parse(&parsed, "x --token hunter2 --password failed --secret 1", ""), 0);
+    AUTO_JSON *report = json_pack("{ss s[s]}", "status", "failed", "lines", "rank 1: bad hunter2hunter2.");
+    secrets_erase_in_json(&parsed.options.settings.secrets, report);
+    AUTO_FREE char *text = json_dumps(report, JSON_COMPACT);
+    assert_string_equal(text, "{\"status\":\"failed\",\"lines\":[\"rank 1: bad **************.\"]}");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_spelling_sets_the_same_member),
@@ -143,6 +198,9 @@ int main(void) {
         cmocka_unit_test(test_the_number_of_ranks_follows_the_machine),
         cmocka_unit_test(test_the_meeting_point_follows_torchrun),
         cmocka_unit_test(test_macros_expand_and_streams_are_routed_per_rank),
+        cmocka_unit_test(test_secrets_are_masked_and_ordinary_arguments_are_not),
+        cmocka_unit_test(test_secrets_are_masked_within_a_word),
+        cmocka_unit_test(test_a_secret_is_erased_where_an_error_repeats_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -43,7 +43,7 @@ TEST(test_a_bad_url_is_refused_without_being_quoted) {
 
 TEST(test_a_long_report_keeps_its_cause_and_remedy_in_one_message) {
     char *command[] = {"<train>.py", "--key", "secret", NULL};
-    struct settings settings = {.command = command};
+    struct settings settings = {.shown_command.items = command};
     struct plan plan = {.settings = &settings, .job = "7f3a9c", .host = "node1", .world_size = 8};
     AUTO_BUFFER detail = {0};
     for (unsigned i = 1; i <= 30000; i++)

@@ -7,4 +7,5 @@ launcher_sources += files(
   'option_table.c',
   'option_values.c',
   'options.c',
+  'secrets.c',
 )

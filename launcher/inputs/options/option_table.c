@@ -36,7 +36,7 @@ const struct option option_table[] = {
      .name = "handshake", .value = "auto|nccl|host|off", .fallback = "auto", SETS(handshake, parse_choice),
      .help = "Transport of the check before exec"},
     {.name = "handshake-timeout", .value = "SECONDS", .fallback = "120",
-     SETS(handshake_timeout_usec, parse_positive_duration), .help = "How long to wait for each rank in it"},
+     SETS(handshake_timeout_usec, parse_positive_duration), .help = "Limit for each of its stages; unless given, it follows the job's size"},
     {.name = "nccl-library", .value = "FILE", SETS(nccl_library, parse_text),
      .help = "NCCL for the handshake (default: the one that the job's torch loads)"},
     {.name = "layout", .value = "FILE", SETS(layout, parse_text),

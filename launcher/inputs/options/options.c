@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/exit_status.h"
 #include "common/text.h"
+#include "launcher/inputs/options/secrets.h"
 
 /* Variables that torchrun reads under a name of their own, below PET_*. */
 static const struct {
@@ -231,12 +232,24 @@ int options_collect(char *const *argv, char *const *variables, struct options *r
     return read_flags(ret, argv + 1, failure);
 }
 
+static void find_secrets(struct options *options) {
+    struct settings *settings = &options->settings;
+    secrets_mask_words(settings->command, &settings->shown_command, &settings->secrets);
+    if (settings->layout_cmd)
+        free(secrets_mask_text(settings->layout_cmd, &settings->secrets));
+    for (size_t i = 0; i < options->variables.count; i++)
+        free(secrets_mask_text(options->variables.items[i], &settings->secrets));
+}
+
 int options_settle(struct options *options, struct failure *failure) {
     if (scheduler_read(&options->environment, options, failure) < 0)
         return -1;
     for (const struct option *option = option_table; option < option_table + option_count; option++)
         if (apply(options, option, failure) < 0)
             return -1;
+    options->settings.is_handshake_timeout_given = options_given(options, "handshake-timeout") != NULL;
+    options->settings.is_node_timeout_given = options_given(options, "node-timeout") != NULL;
+    find_secrets(options);
     return 0;
 }
 
@@ -253,6 +266,8 @@ void options_free(struct options *options) {
     }
     ranks_free(&settings->local_ranks_filter);
     free(settings->rdzv_endpoint.host);
+    strings_free(&settings->shown_command);
+    strings_free(&settings->secrets);
     for (size_t i = 0; options->sources && i < option_count; i++)
         free(options->sources[i].origin);
     free(options->sources);

@@ -100,6 +100,7 @@ struct settings {
 
     enum handshake_mode handshake;
     uint64_t handshake_timeout_usec;
+    bool is_handshake_timeout_given; /* If not, the handshake's limits follow the stage and the job's size. */
     const char *nccl_library;
     const char *layout;
     const char *layout_cmd;
@@ -143,6 +144,7 @@ struct settings {
     const char *rdzv_conf;
     uint64_t join_timeout_usec; /* 0 if not given. */
     uint64_t node_timeout_usec; /* USEC_NEVER turns it off. */
+    bool is_node_timeout_given; /* If not, a node whose machine still answers gets longer. */
     const char *token_file;
     struct scheduler scheduler;
 
@@ -154,7 +156,10 @@ struct settings {
     bool version;
     const char *completion_shell;
 
-    char *const *command; /* PROGRAM and its arguments, ending in NULL. */
+    char *const *command; /* PROGRAM and its arguments, ending in NULL. Only for running it. */
+    /* The same for showing, storing or sending; `items` is NULL if there is no PROGRAM. See secrets.h. */
+    struct strings shown_command;
+    struct strings secrets; /* What is masked there, in --layout-cmd and under [env]. */
     /* Set by `gpurun layout SCRIPT`: the guard writes the first model's layout there and ends the rank. */
     const char *layout_output;
 };
