@@ -246,13 +246,15 @@ static struct cause *end_round(struct progress *progress, uint64_t now_usec, str
     return cause;
 }
 
-static struct cause *advance(struct progress *progress, uint64_t now_usec, struct actions *actions) {
+/* Only the timer makes a deadline pass, since it comes after the answers that were waiting to be read. */
+static struct cause *advance(struct progress *progress, const struct event *event, struct actions *actions) {
+    uint64_t now_usec = event->usec;
     if (progress->stage == STAGE_IDLE && now_usec >= progress->deadline_usec)
         begin_round(progress, now_usec, actions);
     if (progress->stage == STAGE_IDLE)
         return NULL;
     if (!has_all_answers(progress)) {
-        if (now_usec < progress->deadline_usec)
+        if (event->kind != EVENT_TIMER || now_usec < progress->deadline_usec)
             return NULL;
         if (progress->stage == STAGE_ASKING && progress->depth == DEPTH_STACKS) {
             begin_dumping(progress, now_usec, actions);
@@ -311,6 +313,8 @@ static void on_guard_message(struct progress *progress, struct rank_view *view, 
         view_set_report(&progress->job, view, NULL, event->usec);
         view->joins++;
         view->worlds += message_is(message, "joined");
+    } else if (message_is(message, "communicates")) {
+        view->communicates = true;
     } else if (message_is(message, "aside")) {
         view->had_guard = false;
     } else if (message_is(message, "progress")) {
@@ -383,7 +387,7 @@ static struct cause *handle(void *state, const struct event *event, struct actio
     } else {
         on_rank_event(progress, event, actions);
     }
-    return advance(progress, event->usec, actions);
+    return advance(progress, event, actions);
 }
 
 static uint64_t deadline(const void *state) {

@@ -90,7 +90,7 @@ static json_t *describe_stacks(const struct job_view *job) {
 
 static json_t *describe_job(const struct plan *plan, unsigned world_size, uint64_t age_usec, json_t *ranks) {
     return json_pack("{ss so so sI sI sI so}", "type", "status", "host", json_from_text(plan->host),
-                     "command", json_from_words(plan->settings->command), "world_size",
+                     "command", json_from_words(plan->settings->shown_command.items), "world_size",
                      (json_int_t)world_size, "nodes", (json_int_t)nodes_count(plan), "seconds",
                      (json_int_t)(age_usec / USEC_PER_SEC), "ranks", ranks);
 }

@@ -38,8 +38,9 @@ struct rank_view {
     int pid;
     int guard_pid; /* 0 while there is no guard. */
     bool had_guard;
-    unsigned joins;  /* How often it has made a default process group, */
-    unsigned worlds; /* and how often that was the job's. Numbers start anew each time. */
+    unsigned joins;    /* How often it has made a default process group, */
+    unsigned worlds;   /* and how often that was the job's. Numbers start anew each time. */
+    bool communicates; /* By other means than a process group: RPC, a store, JAX, MPI. */
     bool stopped;
     bool debugger;
     bool unreachable; /* Its node did not answer in the latest round. */
