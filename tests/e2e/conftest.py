@@ -3,7 +3,9 @@
 import signal
 
 import pytest
+from backends import backend_fixture, nccl_backend_fixture  # noqa: F401
 from harness import Launcher
+from standins import standins_fixture  # noqa: F401
 
 
 def pytest_configure():

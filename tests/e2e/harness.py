@@ -23,6 +23,7 @@ FOREIGN_PREFIXES = (
     *("GPURUN_", "PET_", "SLURM_", "OMPI_", "PMI", "TORCHELASTIC_", "CUDA_VISIBLE_", "OMP_NUM_", "PYTHON"),
     *("GITHUB_", "NO_COLOR", "NOTIFY_SOCKET", "WATCHDOG_", "JOURNAL_STREAM"),
 )
+FOREIGN_NAMES = ("CI", "JENKINS_URL", "KUBERNETES_SERVICE_HOST", "TF_BUILD")
 
 
 def wait_until(condition, what="the condition"):
@@ -103,7 +104,9 @@ class Launcher:
         self.jobs = []
         (directory / "tmp").mkdir()
         self.env = {
-            name: value for name, value in os.environ.items() if not name.startswith(FOREIGN_PREFIXES)
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(FOREIGN_PREFIXES) and name not in FOREIGN_NAMES
         }
         self.env.update(
             TEST_MARK=self.mark,

@@ -5,8 +5,6 @@ import re
 import pytest
 from scenario_table import SCENARIOS
 
-pytestmark = pytest.mark.torch
-
 HEALTHY, *OTHERS = SCENARIOS
 # The other rows fork their ranks, in a third of the time. `./dev bench scenarios` starts all of them cold.
 COLD = ("stride", "raise-late", "uneven-exit")
@@ -16,17 +14,17 @@ def losses(result):
     return re.findall(r"step \d+ loss \S+", result.stdout)
 
 
-def test_healthy_job_has_the_same_losses_as_under_torchrun(gpurun):
-    result = gpurun.run(*HEALTHY.arguments)
+def test_healthy_job_has_the_same_losses_as_under_torchrun(backend):
+    result = backend.run(*HEALTHY.arguments)
     assert HEALTHY.problems(result) == [], result.stderr
     assert len(losses(result)) == 8
-    assert losses(result) == losses(gpurun.run_torchrun(*HEALTHY.arguments))
+    assert losses(result) == losses(backend.run_torchrun(*HEALTHY.arguments))
 
 
 @pytest.mark.parametrize("scenario", OTHERS, ids=lambda scenario: scenario.name)
-def test_scenario(gpurun, scenario):
+def test_scenario(backend, scenario):
     warm = () if scenario.name in COLD else ("--preload", "torch")
-    result = gpurun.run(*warm, *scenario.arguments)
+    result = backend.run(*warm, *scenario.arguments)
     assert "starting cold" not in result.stderr
     assert scenario.problems(result) == [], result.stderr
     assert result.report["exit_code"] == result.status

@@ -11,8 +11,29 @@
 
 CUDA_FUNCTIONS(STANDIN_EXPORT)
 
-EXPORTED const struct driver_services standin_driver_services = {driver_current_gpu, memory_bytes,
-                                                                 stream_enqueue, stream_drain};
+EXPORTED const struct driver_services standin_driver_services = {
+    .start_runtime = driver_start_runtime,
+    .serves_script = driver_serves_script,
+    .version = driver_version,
+    .gpu = driver_gpu,
+    .current_gpu = driver_current_gpu,
+    .use_gpu = driver_use_gpu,
+    .lock = driver_lock,
+    .unlock = driver_unlock,
+    .allocate = standin_cuMemAlloc,
+    .release = standin_cuMemFree,
+    .bytes = memory_bytes,
+    .create_stream = standin_cuStreamCreate,
+    .enqueue = stream_enqueue,
+    .wait_until = stream_wait_until,
+    .drain = stream_drain,
+    .synchronize = stream_synchronize,
+    .is_idle = stream_is_idle,
+    .is_capturing = stream_is_capturing,
+    .join_capture = stream_join_capture,
+    .end_capture = stream_end_capture,
+    .capture_mode = stream_capture_mode,
+};
 
 #define OLD_ABI(name)                                                                                        \
     EXPORTED void name(void);                                                                                \
@@ -38,6 +59,7 @@ struct CUctx_st {
 static struct CUctx_st contexts[MACHINE_GPUS_MAX];
 static int visible_count;
 static pid_t initialised_in;
+static bool serves_script;
 static _Thread_local cuda_context current;
 
 static int fastest_first(const void *a, const void *b) {
@@ -137,8 +159,41 @@ static cuda_result enter_device(const char *call, cuda_device device) {
     return error;
 }
 
+cuda_result driver_start_runtime(void) {
+    cuda_result error = standin_cuInit(0);
+    if (!error) {
+        serves_script = true;
+        stream_start_device();
+    }
+    return error;
+}
+
+bool driver_serves_script(void) {
+    return serves_script;
+}
+
+const struct machine_gpu *driver_gpu(int ordinal) {
+    return ordinal >= 0 && ordinal < visible_count ? &contexts[ordinal].gpu : NULL;
+}
+
+void driver_use_gpu(int ordinal) {
+    current = &contexts[ordinal];
+    current->holders = 1;
+}
+
+bool driver_has_context(cuda_device device) {
+    return driver_gpu(device) && contexts[device].holders > 0;
+}
+
+cuda_context driver_current_context(void) {
+    if (!current && serves_script)
+        driver_use_gpu(0);
+    return current;
+}
+
 const struct machine_gpu *driver_current_gpu(void) {
-    return initialised_in == getpid() && current && current->holders > 0 ? &current->gpu : NULL;
+    return initialised_in == getpid() && driver_current_context() && current->holders > 0 ? &current->gpu
+                                                                                          : NULL;
 }
 
 cuda_result driver_enter(const char *call, struct fault *ret) {
@@ -151,7 +206,7 @@ cuda_result driver_enter(const char *call, struct fault *ret) {
 }
 
 void driver_poison(cuda_result error) {
-    current->poison = error;
+    driver_current_context()->poison = error;
 }
 
 int driver_version(void) {

@@ -34,11 +34,14 @@ static size_t round_up(size_t size, size_t unit) {
 }
 
 void *memory_bytes(cuda_pointer pointer, size_t size) {
-    for (const struct allocation *at = allocations; at; at = at->next)
+    unsigned char *bytes = NULL;
+    driver_lock();
+    for (const struct allocation *at = allocations; at && !bytes; at = at->next)
         if (pointer >= at->address && pointer - at->address < at->size &&
             size <= at->size - (pointer - at->address))
-            return at->bytes + (pointer - at->address);
-    return NULL;
+            bytes = at->bytes + (pointer - at->address);
+    driver_unlock();
+    return bytes;
 }
 
 cuda_result standin_cuMemAlloc(cuda_pointer *pointer, size_t size) {
@@ -58,6 +61,7 @@ cuda_result standin_cuMemAlloc(cuda_pointer *pointer, size_t size) {
         return DRIVER_OUT_OF_MEMORY;
     memset(start + span, GARBAGE, span);
     struct allocation *made = must_alloc(1, sizeof *made);
+    driver_lock();
     *made = (struct allocation){.next = allocations,
                                 .address = (uintptr_t)start,
                                 .size = size,
@@ -65,8 +69,21 @@ cuda_result standin_cuMemAlloc(cuda_pointer *pointer, size_t size) {
                                 .pages = start + span,
                                 .pages_size = span};
     allocations = made;
+    driver_unlock();
     *pointer = made->address;
     return DRIVER_OK;
+}
+
+static struct allocation *take_allocation(cuda_pointer pointer) {
+    driver_lock();
+    struct allocation **link = &allocations;
+    while (*link && (*link)->address != pointer)
+        link = &(*link)->next;
+    struct allocation *found = *link;
+    if (found)
+        *link = found->next;
+    driver_unlock();
+    return found;
 }
 
 cuda_result standin_cuMemFree(cuda_pointer pointer) {
@@ -74,18 +91,13 @@ cuda_result standin_cuMemFree(cuda_pointer pointer) {
     cuda_result error = driver_enter(THIS_CALL, &fault);
     if (error || (error = stream_drain(true)))
         return error;
-    for (struct allocation **link = &allocations; *link; link = &(*link)->next) {
-        struct allocation *found = *link;
-        if (found->address == pointer) {
-            /* The addresses stay reserved, so that a stale pointer never becomes valid again. */
-            madvise(found->pages, found->pages_size, MADV_DONTNEED);
-            mprotect(found->pages, found->pages_size, PROT_NONE);
-            *link = found->next;
-            free(found);
-            return DRIVER_OK;
-        }
-    }
-    return breach(DRIVER_INVALID_VALUE, "cuMemFree of an address that is not allocated");
+    AUTO_FREE struct allocation *found = take_allocation(pointer);
+    if (!found)
+        return breach(DRIVER_INVALID_VALUE, "cuMemFree of an address that is not allocated");
+    /* The addresses stay reserved, so that a stale pointer never becomes valid again. */
+    madvise(found->pages, found->pages_size, MADV_DONTNEED);
+    mprotect(found->pages, found->pages_size, PROT_NONE);
+    return DRIVER_OK;
 }
 
 static cuda_result enter_range(const char *call, cuda_pointer pointer, size_t size, struct fault *fault) {

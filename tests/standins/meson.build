@@ -5,13 +5,19 @@ standin_base = static_library('standin_base', 'faults.c', 'machine.c', '../../co
 
 standins = []
 foreach name, library : {
-  'cuda': ['1', files('driver_devices.c', 'driver_kernel.c', 'driver_memory.c', 'driver_streams.c')],
-  'nccl': ['2', files('nccl_collectives.c', 'nccl_communicators.c', 'nccl_reduce.c')],
-  'nvidia-ml': ['1', files('nvml.c', 'nvml_health.c', 'nvml_script.c')],
+  'cuda': ['1', files('driver_devices.c', 'driver_for_torch.c', 'driver_kernel.c',
+    'driver_memory.c', 'driver_streams.c')],
+  'nccl': ['2', files('nccl_collectives.c', 'nccl_communicators.c', 'nccl_for_torch.c', 'nccl_reduce.c',
+    'nccl_transfers.c')],
+  'nvidia-ml': ['1', files('nvml.c', 'nvml_health.c', 'nvml_script.c', 'torch_nvml.c')],
 }
   standins += shared_library(name, library[1], soversion: library[0], include_directories: root_include,
     link_with: standin_base, dependencies: [libdl, libm, dependency('threads')], gnu_symbol_visibility: 'hidden')
 endforeach
+
+if get_option('simulated-torch').length() > 0
+  subdir('torch')
+endif
 
 foreach name, sources : {
   'driver': files('test_driver.c', 'trial.c'),

@@ -1,6 +1,7 @@
 /* The stand-in NCCL's exports, ids and communicators. */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,6 @@
 
 #define ID_MAGIC 0x6e63636cU
 #define MAKER RANKS_MAX
-#define POLL_INTERVAL_USEC 500
 
 NCCL_FUNCTIONS(STANDIN_EXPORT)
 
@@ -27,7 +27,7 @@ struct address {
 #define ADDRESS_OFFSET (sizeof(nccl_id) - sizeof(struct address))
 
 static char last_warning[256];
-static nccl_comm communicators;
+static _Atomic(nccl_comm) communicators;
 
 int nccl_version(void) {
     return (int)fault_setting("nccl_version", NCCL_RELEASE(2, 28, 9));
@@ -49,7 +49,8 @@ nccl_result nccl_enter(const char *call, nccl_comm comm, struct fault *ret) {
     nccl_comm known = communicators;
     while (known && known != comm)
         known = known->next;
-    if (!known || known->fd < 0)
+    /* torch's watchdog polls a communicator that another thread may just have ended. */
+    if (!known || (known->fd < 0 && !known->driver->serves_script()))
         fatal_breach("%s with a communicator that does not exist", call);
     *ret = fault_at(call);
     return injected(call, *ret);
@@ -61,9 +62,55 @@ static void hold_lock(int fd, int byte) {
         fatal_breach("the stand-in cannot lock its shared file");
 }
 
-bool nccl_is_alive(const struct ncclComm *comm, int rank) {
+static bool is_alive(const struct ncclComm *comm, int rank) {
     struct flock lock = {.l_type = F_WRLCK, .l_start = rank, .l_len = 1};
     return rank == comm->rank || (fcntl(comm->fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK);
+}
+
+bool nccl_has_reached(nccl_comm comm, int rank, const atomic_uint *counter, unsigned value) {
+    if (*counter >= value)
+        return true;
+    /* gpurun's handshake must cope with the error that sockets give. Between the GPUs of one machine, where a
+     * script runs, the real library notices nothing. The counter is read again as a rank may post and leave.
+     */
+    if (!is_alive(comm, rank) && *counter < value &&
+        !fault_setting("dead_peer_hangs", comm->driver->serves_script()))
+        comm->error = nccl_warn(NCCL_REMOTE_ERROR, "socketProgress: Connection closed by remote peer");
+    return false;
+}
+
+void *nccl_device_bytes(const struct ncclComm *comm, const char *call, const void *buffer, size_t size) {
+    void *bytes = comm->driver->bytes((uintptr_t)buffer, size);
+    if (!bytes && size > 0)
+        fatal_breach("%s with a buffer outside device memory", call);
+    return bytes;
+}
+
+void nccl_write(const struct ncclComm *comm, off_t place, const void *from, size_t size) {
+    if (pwrite(comm->fd, from, size, place) != (ssize_t)size)
+        fatal_breach("the stand-in cannot write its shared file");
+}
+
+void nccl_read(const struct ncclComm *comm, off_t place, void *to, size_t size) {
+    if (pread(comm->fd, to, size, place) != (ssize_t)size)
+        fatal_breach("the stand-in cannot read its shared file");
+}
+
+struct meeting {
+    nccl_comm comm;
+    wait_condition *condition;
+    void *subject;
+};
+
+static bool is_over(void *subject) {
+    const struct meeting *meeting = subject;
+    return meeting->comm->fd < 0 || meeting->comm->error || meeting->condition(meeting->subject);
+}
+
+nccl_result nccl_wait_until(nccl_comm comm, wait_condition *condition, void *subject) {
+    if (comm->driver->wait_until(is_over, &(struct meeting){comm, condition, subject}) != DRIVER_OK)
+        return NCCL_CUDA_ERROR;
+    return comm->fd < 0 ? nccl_warn(NCCL_INTERNAL_ERROR, "the communicator was aborted") : comm->error;
 }
 
 nccl_result standin_ncclGetVersion(int *version) {
@@ -132,6 +179,7 @@ static nccl_result open_board(nccl_comm comm, const nccl_id *id) {
     comm->board = mmap(NULL, sizeof *comm->board, PROT_READ | PROT_WRITE, MAP_SHARED, comm->fd, 0);
     if (comm->board == MAP_FAILED)
         fatal_breach("the stand-in cannot map its shared file");
+    madvise(comm->board, sizeof *comm->board, MADV_DONTDUMP);
     return NCCL_OK;
 }
 
@@ -177,31 +225,42 @@ static nccl_result check_peers(nccl_comm comm) {
     return NCCL_OK;
 }
 
+static bool is_settled(void *subject) {
+    nccl_comm comm = subject;
+    /* In this order, since the maker may leave as soon as all have joined. */
+    bool maker_lives = is_alive(comm, MAKER);
+    return all_have_joined(comm) || !maker_lives;
+}
+
 static nccl_result join(nccl_comm comm, const nccl_id *id) {
     nccl_result error = open_board(comm, id);
     if (error)
         return error;
     take_seat(comm);
-    for (;; usleep(POLL_INTERVAL_USEC)) {
-        /* In this order, since the maker may leave as soon as all have joined. */
-        bool maker_lives = nccl_is_alive(comm, MAKER);
-        if (all_have_joined(comm))
-            return check_peers(comm);
-        if (!maker_lives)
-            return maker_is_gone();
-    }
+    if ((error = nccl_wait_until(comm, is_settled, comm)))
+        return error;
+    return all_have_joined(comm) ? check_peers(comm) : maker_is_gone();
 }
 
 static void leave(nccl_comm comm) {
+    comm->driver->lock();
     if (comm->board)
         munmap(comm->board, sizeof *comm->board);
     comm->board = NULL;
     close_fd(&comm->fd);
+    comm->driver->unlock();
+}
+
+static void print_debug_lines(void) {
+    const char *level = getenv("NCCL_DEBUG");
+    if (level)
+        dprintf(STDOUT_FILENO, "NCCL version %d (stand-in)\n", nccl_version());
+    if (level && strcasecmp(level, "INFO") == 0)
+        dprintf(STDOUT_FILENO, "host:1:1 [0] NCCL INFO Using network Socket\n");
 }
 
 nccl_result standin_ncclCommInitRank(nccl_comm *ret, int world_size, nccl_id id, int rank) {
-    if (getenv("NCCL_DEBUG"))
-        dprintf(STDOUT_FILENO, "NCCL version %d (stand-in)\n", nccl_version());
+    print_debug_lines();
     nccl_result error = injected(THIS_CALL, fault_at(THIS_CALL));
     if (error)
         return error;
@@ -212,13 +271,15 @@ nccl_result standin_ncclCommInitRank(nccl_comm *ret, int world_size, nccl_id id,
     if (world_size > RANKS_MAX || rank < 0 || rank >= world_size)
         return breach(NCCL_INVALID_ARGUMENT, "ncclCommInitRank as rank %d of %d", rank, world_size);
     const char *blocking = getenv("NCCL_COMM_BLOCKING");
-    if (blocking && strcmp(blocking, "0") == 0)
+    if (blocking && strcmp(blocking, "0") == 0 && !driver->serves_script())
         return breach(NCCL_IN_PROGRESS, "NCCL_COMM_BLOCKING=0 makes calls return before they are done");
 
     nccl_comm comm = must_alloc(1, sizeof *comm);
-    *comm = (struct ncclComm){
-        .next = communicators, .driver = driver, .fd = -1, .rank = rank, .world_size = world_size};
+    *comm = (struct ncclComm){.driver = driver, .fd = -1, .rank = rank, .world_size = world_size};
+    driver->lock();
+    comm->next = communicators;
     communicators = comm;
+    driver->unlock();
     error = join(comm, &id);
     if (error)
         leave(comm);
@@ -235,12 +296,22 @@ nccl_result standin_ncclCommGetAsyncError(nccl_comm comm, nccl_result *error) {
     return own_error;
 }
 
+/* This rank's queued work ends without its data. */
 nccl_result standin_ncclCommAbort(nccl_comm comm) {
     struct fault fault;
     nccl_result error = nccl_enter(THIS_CALL, comm, &fault);
     if (!error)
         leave(comm);
     return error;
+}
+
+static bool has_no_work(void *subject) {
+    const struct ncclComm *comm = subject;
+    return comm->finished == comm->issued && comm->transfers == 0;
+}
+
+nccl_result ncclCommFinalize(nccl_comm comm) {
+    return comm->fd < 0 ? NCCL_OK : nccl_wait_until(comm, has_no_work, comm);
 }
 
 nccl_result standin_ncclCommDestroy(nccl_comm comm) {
@@ -252,7 +323,7 @@ nccl_result standin_ncclCommDestroy(nccl_comm comm) {
         fatal_breach("ncclCommDestroy after an error waits for ever; it needs ncclCommAbort");
     if (!comm->driver->current_gpu())
         fatal_breach("ncclCommDestroy after the context is gone");
-    error = comm->driver->drain(true) == DRIVER_OK ? NCCL_OK : NCCL_CUDA_ERROR;
+    error = ncclCommFinalize(comm);
     leave(comm);
     return error;
 }

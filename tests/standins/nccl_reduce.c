@@ -1,4 +1,4 @@
-/* Sums and maxima in NCCL's types, rounded after every step as a GPU rounds them. */
+/* Reductions in NCCL's types, rounded after every step as a GPU rounds them. */
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -43,6 +43,10 @@ static int least_exponent(const struct type *type) {
 
 static double decode(const struct type *type, uint64_t code) {
     uint64_t magnitude = code & (sign_bit(type) - 1);
+    if (magnitude > type->ceiling)
+        return NAN;
+    if (magnitude == type->ceiling && type->size > 1)
+        return code & sign_bit(type) ? -INFINITY : INFINITY;
     uint64_t exponent = magnitude >> type->fraction_bits;
     uint64_t scale = exponent > 0 ? exponent - 1 : 0;
     double value =
@@ -52,7 +56,9 @@ static double decode(const struct type *type, uint64_t code) {
 
 static uint64_t encode(const struct type *type, double value) {
     uint64_t sign = signbit(value) ? sign_bit(type) : 0;
-    if (!isfinite(value))
+    if (isnan(value))
+        return sign_bit(type) - 1;
+    if (isinf(value))
         return sign | type->ceiling;
     int scale = value == 0 ? 0 : ilogb(value) - type->fraction_bits - least_exponent(type);
     scale = scale > 0 ? scale : 0;
@@ -61,26 +67,63 @@ static uint64_t encode(const struct type *type, double value) {
     return sign | (magnitude < type->ceiling ? magnitude : type->ceiling);
 }
 
-static uint64_t combine(const struct type *type, unsigned op, uint64_t a, uint64_t b) {
-    if (type->fraction_bits > 0) {
-        double left = decode(type, a);
-        double right = decode(type, b);
-        return encode(type, op == NCCL_SUM ? left + right : fmax(left, right));
-    }
-    if (op == NCCL_SUM)
+static double combine_reals(unsigned op, double a, double b) {
+    switch (op) {
+    case NCCL_PRODUCT:
+        return a * b;
+    case NCCL_MAX:
+        return fmax(a, b);
+    case NCCL_MIN:
+        return fmin(a, b);
+    default:
         return a + b;
-    uint64_t offset = type->is_signed ? sign_bit(type) : 0;
-    return (a ^ offset) > (b ^ offset) ? a : b;
+    }
 }
 
-void reduce(unsigned type, unsigned op, unsigned char *total, const unsigned char *other, size_t count) {
+static uint64_t combine(const struct type *type, unsigned op, uint64_t a, uint64_t b) {
+    if (type->fraction_bits > 0)
+        return encode(type, combine_reals(op, decode(type, a), decode(type, b)));
+    if (op != NCCL_MAX && op != NCCL_MIN)
+        return op == NCCL_PRODUCT ? a * b : a + b;
+    uint64_t offset = type->is_signed ? sign_bit(type) : 0;
+    return ((a ^ offset) > (b ^ offset)) == (op == NCCL_MAX) ? a : b;
+}
+
+static uint64_t divide(const struct type *type, uint64_t code, int divisor) {
+    if (type->fraction_bits > 0)
+        return encode(type, decode(type, code) / divisor);
+    if (!type->is_signed)
+        return code / (uint64_t)divisor;
+    return (uint64_t)((int64_t)((code ^ sign_bit(type)) - sign_bit(type)) / divisor);
+}
+
+static uint64_t load(const unsigned char *bytes, size_t size) {
+    uint64_t code = 0;
+    memcpy(&code, bytes, size);
+    return code;
+}
+
+void reduce(unsigned type, unsigned op, void *total, const void *other, size_t count) {
+    /* The type of most gradients takes a quicker way to the same result. */
+    if (type == NCCL_FLOAT32) {
+        for (size_t i = 0; i < count; i++)
+            ((float *)total)[i] = (float)combine_reals(op, ((float *)total)[i], ((const float *)other)[i]);
+        return;
+    }
     size_t size = types[type].size;
+    unsigned char *to = total;
+    const unsigned char *from = other;
     for (size_t at = 0; at < count * size; at += size) {
-        uint64_t a = 0;
-        uint64_t b = 0;
-        memcpy(&a, total + at, size);
-        memcpy(&b, other + at, size);
-        uint64_t result = combine(&types[type], op, a, b);
-        memcpy(total + at, &result, size);
+        uint64_t result = combine(&types[type], op, load(to + at, size), load(from + at, size));
+        memcpy(to + at, &result, size);
+    }
+}
+
+void reduce_to_average(unsigned type, void *total, size_t count, int ranks) {
+    size_t size = types[type].size;
+    unsigned char *to = total;
+    for (size_t at = 0; at < count * size; at += size) {
+        uint64_t result = divide(&types[type], load(to + at, size), ranks);
+        memcpy(to + at, &result, size);
     }
 }

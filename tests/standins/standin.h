@@ -1,4 +1,4 @@
-/* What the three stand-in libraries share: the made-up machine, injected faults and the record of
+/* What the stand-in libraries share: the made-up machine, injected faults and the record of
  * breaches. README.md describes the environment variables. */
 #pragma once
 
@@ -18,10 +18,17 @@
     }                                                                                                        \
     EXPORTED result symbol parameters __attribute__((ifunc("resolve_" #member)));
 /* NOLINTEND(bugprone-macro-parentheses) */
+/* A function that torch links, and that fails with `error` if it is ever called. */
+#define NOT_MODELLED(symbol, error)                                                                          \
+    EXPORTED unsigned symbol(void);                                                                          \
+    unsigned symbol(void) {                                                                                  \
+        return breach(error, "the stand-in does not model " #symbol);                                        \
+    }
 /* The name of the API call, inside its standin_ function. */
 #define THIS_CALL (&__func__[sizeof "standin_" - 1])
 
 #define MACHINE_GPUS_MAX 64
+#define MACHINE_GPU_BYTES ((size_t)80 << 30)
 
 struct machine_gpu {
     int slot; /* Its place on the PCI bus. */
@@ -55,4 +62,4 @@ void fault_flip(const struct fault *fault, void *bytes, size_t size);
 /* For misuse that the real library answers with an error. Returns `result`. */
 unsigned breach(unsigned result, const char *format, ...) PRINTF_LIKE(2, 3);
 /* For misuse after which the real library may crash, hang or corrupt data. */
-_Noreturn void fatal_breach(const char *format, ...) PRINTF_LIKE(1, 2);
+__attribute__((noreturn)) void fatal_breach(const char *format, ...) PRINTF_LIKE(1, 2);

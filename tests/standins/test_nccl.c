@@ -147,6 +147,7 @@ static enum {
 } aspect;
 
 static void disagree(int rank) {
+    setenv("NCCL_RUNTIME_CONNECT", "0", true);
     CHECK(join_on(rank, 2, rank) == NCCL_OK);
     void *buffer = buffer_with(0);
     bool odd = rank == 1;
@@ -172,7 +173,19 @@ TEST(test_ranks_must_agree_and_use_device_memory) {
     trial_run((struct trial){.body = send_host_memory, .breach = "outside device memory", .signal = SIGABRT});
 }
 
+static void lose_a_peer_while_connecting(int rank) {
+    CHECK(join_on(rank, 2, rank) == NCCL_OK && reduced(1, NCCL_INT32, NCCL_SUM) == 2);
+    void *buffer = buffer_with(0);
+    CHECK(rank == 1 ||
+          nccl.ncclBroadcast(buffer, buffer, 1, NCCL_UINT8, 1, comm, stream) == NCCL_REMOTE_ERROR);
+}
+
+TEST(test_the_host_waits_for_its_peers_at_the_first_use_of_a_collective) {
+    trial_run((struct trial){.body = lose_a_peer_while_connecting, .ranks = 2});
+}
+
 static void lose_a_peer(int rank) {
+    setenv("NCCL_RUNTIME_CONNECT", "0", true);
     CHECK(join_on(rank, 2, rank) == NCCL_OK);
     if (rank == 1)
         _exit(0);
@@ -203,6 +216,7 @@ int main(void) {
         cmocka_unit_test(test_sums_round_in_their_type_which_must_exist),
         cmocka_unit_test(test_init_refuses_what_nccl_refuses),
         cmocka_unit_test(test_ranks_must_agree_and_use_device_memory),
+        cmocka_unit_test(test_the_host_waits_for_its_peers_at_the_first_use_of_a_collective),
         cmocka_unit_test(test_a_dead_peer_is_a_late_error_that_needs_an_abort),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

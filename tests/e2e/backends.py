@@ -1,0 +1,93 @@
+"""The pairs of a torch and a back end that the guard is tested on. NCCL runs on the simulated machine.
+
+TEST_BACKENDS replaces the pairs, as in "gloo-2.4 nccl-2.8". See tests/standins/README.md.
+"""
+
+import importlib.metadata
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import interpreters
+import pytest
+from harness import Launcher
+from standins import DIRECTORY, NCCL, Standins
+
+CURRENT = ".".join(importlib.metadata.version("torch").split(".")[:2])
+DEBIAN = "1.13"
+# "nccl" is ProcessGroupNCCL up to torch 2.14, and nccl2 from 2.15.
+PAIRS = os.environ.get("TEST_BACKENDS", f"gloo-{CURRENT} nccl-2.11 nccl-{CURRENT}").split()
+GPUS = 4
+
+
+def torch_env(release):
+    """The variables that give a job this release of torch."""
+    if release == CURRENT:
+        return {"PYTHON_EXEC": sys.executable}
+    if release == DEBIAN:
+        return {"PYTHON_EXEC": interpreters.OLD}
+    folder = Path(sys.prefix) / f"torch-{release}"
+    assert folder.is_dir(), f"{folder} is missing; `./dev matrix --prepare {release}` installs it"
+    return {"PYTHON_EXEC": sys.executable, "PYTHONPATH": str(folder)}
+
+
+def machine_env(standins, release, gpus, *faults):
+    """The variables that put gpurun and this release of torch on the simulated machine."""
+    runtime = DIRECTORY / "torch" / f"libruntime-{release}.so"
+    assert runtime.exists(), f"{runtime} is missing; `./dev matrix --prepare {release}` builds it"
+    # The wheels name the folder of their own libraries, so only a preloaded one comes first.
+    preload = f"{runtime} {DIRECTORY / NCCL}"
+    return standins.env(gpus, *faults, LD_PRELOAD=preload, GPURUN_NCCL_LIBRARY=None, **torch_env(release))
+
+
+@dataclass
+class Backend:
+    """Runs jobs like the `gpurun` fixture. A script tells the back end by torch.cuda.is_available()."""
+
+    name: str
+    release: str
+    gpurun: Launcher
+    standins: Standins
+
+    @property
+    def torch(self):
+        return tuple(map(int, self.release.split(".")))
+
+    def env(self, gpus=GPUS, faults=()):
+        if self.name == "gloo":
+            return torch_env(self.release)
+        return machine_env(self.standins, self.release, gpus, *faults)
+
+    def start(self, *args, env=None, gpus=GPUS, faults=(), **options):
+        """`gpus` and `faults` are those of Standins.env, and mean nothing on gloo."""
+        own, given = self.env(gpus, faults), env or {}
+        merged = {**own, **given}
+        if own.get("PYTHONPATH") and given.get("PYTHONPATH"):
+            merged["PYTHONPATH"] = f"{given['PYTHONPATH']}:{own['PYTHONPATH']}"
+        return self.gpurun.start(*args, env=merged, **options)
+
+    def run(self, *args, **options):
+        return self.start(*args, **options).finish()
+
+    def run_torchrun(self, *args, **options):
+        """Runs this torch's own torchrun in the same surroundings, on loopback."""
+        python = self.env()["PYTHON_EXEC"]
+        torchrun = ("-m", "torch.distributed.run", "--rdzv_backend", "c10d", "--rdzv_endpoint", "127.0.0.1:0")
+        local = ("--local_addr", "127.0.0.1") if self.torch >= (2, 0) else ()
+        return self.run(*torchrun, *local, *args, program=python, **options)
+
+
+def parameters(*names):
+    marks = (pytest.mark.torch, pytest.mark.backend)
+    return [pytest.param(pair, marks=marks) for pair in PAIRS if pair.split("-")[0] in names]
+
+
+@pytest.fixture(name="backend", params=parameters("gloo", "nccl"))
+def backend_fixture(request, gpurun, standins):
+    return Backend(*request.param.split("-"), gpurun, standins)
+
+
+@pytest.fixture(name="nccl_backend", params=parameters("nccl"))
+def nccl_backend_fixture(request, gpurun, standins):
+    return Backend(*request.param.split("-"), gpurun, standins)
