@@ -244,6 +244,9 @@ cuda_result standin_cuGetErrorName(cuda_result error, const char **name) {
 }
 
 cuda_result standin_cuDeviceGetCount(int *count) {
+    /* No breach, since this is how the guard asks whether CUDA has started. */
+    if (!initialised_in)
+        return DRIVER_NOT_INITIALIZED;
     cuda_result error = enter_process(THIS_CALL);
     if (!error)
         *count = visible_count;

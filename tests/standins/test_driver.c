@@ -14,9 +14,9 @@
 
 #define TENSORS 300
 
-static void count_before_init(UNUSED int rank) {
-    int count = 0;
-    CHECK(cuda.cuDeviceGetCount(&count) == DRIVER_NOT_INITIALIZED);
+static void ask_before_init(UNUSED int rank) {
+    cuda_device device = 0;
+    CHECK(cuda.cuDeviceGet(&device, 0) == DRIVER_NOT_INITIALIZED);
 }
 
 static void init_after_fork(UNUSED int rank) {
@@ -45,7 +45,7 @@ static void call_old_abi(UNUSED int rank) {
 }
 
 TEST(test_the_driver_needs_init_a_context_and_the_new_abi) {
-    trial_run((struct trial){.body = count_before_init, .breach = "before cuInit"});
+    trial_run((struct trial){.body = ask_before_init, .breach = "before cuInit"});
     trial_run((struct trial){.body = init_after_fork, .breach = "after a fork"});
     trial_run((struct trial){.body = allocate_in_another_thread, .breach = "without a context"});
     trial_run((struct trial){.body = call_old_abi, .breach = "old ABI", .signal = SIGABRT});
