@@ -10,8 +10,12 @@
 #include "common/exit_status.h"
 #include "common/gpu/holders.h"
 #include "common/message.h"
+#include "common/text.h"
 
 #define LOOK_INTERVAL_USEC USEC_PER_SEC
+/* Whoever comes or goes changes the memory in use. While that stays as it is, the costly list is rarely read.
+ */
+#define LIST_INTERVAL_USEC (60 * USEC_PER_SEC)
 #define SECOND_LOOK_USEC (100 * USEC_PER_MSEC)
 #define EVENT_WAIT_MSEC 60000
 /* One bad kernel can raise its Xid thousands of times. */
@@ -21,7 +25,11 @@
 
 struct watched {
     nvml_device device; /* NULL if NVML does not know it. */
+    nvml_device whole;  /* Which has the events: the same, or the parent of a MIG instance. */
+    unsigned instance;
     bool is_lost;
+    int64_t listed_bytes; /* In use when the processes were last listed. */
+    uint64_t next_list_usec;
     json_t *told; /* The holders that were last sent. */
     uint64_t quiet_until_usec[XID_SLOTS];
 };
@@ -43,10 +51,16 @@ static void tell(const char *type, unsigned gpu, json_t *body) {
     pthread_mutex_unlock(&lock);
 }
 
+static bool concerns(const nvml_event *event, const struct watched *gpu) {
+    bool is_instance = gpu->whole != gpu->device;
+    return gpu->whole == event->device &&
+           (!is_instance || event->gpu_instance == NVML_WHOLE_GPU || event->gpu_instance == gpu->instance);
+}
+
 static void take_event(struct watcher *watcher, const nvml_event *event) {
     for (unsigned i = 0; i < watcher->count && event->type == NVML_EVENT_XID; i++) {
         uint64_t *quiet_until_usec = &watcher->gpus[i].quiet_until_usec[event->xid % XID_SLOTS];
-        if (watcher->gpus[i].device != event->device || clock_now_usec() < *quiet_until_usec)
+        if (!concerns(event, &watcher->gpus[i]) || clock_now_usec() < *quiet_until_usec)
             continue;
         *quiet_until_usec = clock_now_usec() + REPEAT_USEC;
         tell("xid", i, json_pack("{sI}", "xid", (json_int_t)event->xid));
@@ -73,9 +87,8 @@ static void start_waiting(struct watcher *watcher) {
         return;
     bool has_any = false;
     for (const struct watched *gpu = watcher->gpus; gpu < watcher->gpus + watcher->count; gpu++)
-        if (gpu->device)
-            has_any |=
-                nvml->nvmlDeviceRegisterEvents(gpu->device, NVML_EVENT_XID, watcher->events) == NVML_OK;
+        if (gpu->whole)
+            has_any |= nvml->nvmlDeviceRegisterEvents(gpu->whole, NVML_EVENT_XID, watcher->events) == NVML_OK;
     pthread_t thread;
     if (has_any && pthread_create(&thread, NULL, wait_for_events, watcher) == 0)
         pthread_detach(thread);
@@ -97,24 +110,51 @@ static bool is_news(const json_t *holders, const json_t *told) {
     return differs;
 }
 
+/* Leaves "processes" out if they need no listing. */
+static nvml_result read_holders(const struct nvml *nvml, struct watched *gpu, json_t *holders) {
+    nvml_result result = holders_read_memory(nvml, gpu->device, holders);
+    int64_t used = json_get_integer(holders, "used_bytes", -1);
+    if (result != NVML_OK ||
+        (used >= 0 && used == gpu->listed_bytes && clock_now_usec() < gpu->next_list_usec))
+        return result;
+    result = holders_read_processes(nvml, gpu->device, holders);
+    if (result == NVML_OK) {
+        gpu->listed_bytes = used;
+        gpu->next_list_usec = clock_now_usec() + LIST_INTERVAL_USEC;
+    }
+    return result;
+}
+
 static void look(struct watcher *watcher, unsigned index) {
     struct watched *gpu = &watcher->gpus[index];
     AUTO_JSON *holders = json_object();
-    nvml_result result = holders_read(&watcher->nvml, gpu->device, holders);
+    nvml_result result = read_holders(&watcher->nvml, gpu, holders);
     if (result == NVML_GPU_IS_LOST) {
         /* The job may be stopped for this, so one answer is too little. */
         usleep(SECOND_LOOK_USEC);
-        gpu->is_lost = holders_read(&watcher->nvml, gpu->device, holders) == NVML_GPU_IS_LOST;
+        gpu->is_lost = read_holders(&watcher->nvml, gpu, holders) == NVML_GPU_IS_LOST;
     }
     /* A GPU that is failing gives other errors too, and who held it last is then what matters. */
     if (gpu->is_lost) {
         tell("lost", index, json_object());
-    } else if (result == NVML_OK && is_news(holders, gpu->told)) {
+    } else if (json_object_get(holders, "processes") && is_news(holders, gpu->told)) {
         holders_identify(holders);
         json_decref(gpu->told);
         gpu->told = json_incref(holders);
         tell("holders", index, json_incref(holders));
     }
+}
+
+static void find_gpu(const struct nvml *nvml, const char *uuid, struct watched *gpu) {
+    nvml_device device = NULL;
+    if (!*uuid || nvml->nvmlDeviceGetHandleByUUID(uuid, &device) != NVML_OK)
+        return;
+    gpu->device = gpu->whole = device;
+    if (text_starts_with(uuid, "MIG-") &&
+        (!nvml->nvmlDeviceGetMigParent || !nvml->nvmlDeviceGetGpuInstanceId ||
+         nvml->nvmlDeviceGetMigParent(device, &gpu->whole) != NVML_OK ||
+         nvml->nvmlDeviceGetGpuInstanceId(device, &gpu->instance) != NVML_OK))
+        gpu->whole = NULL;
 }
 
 int gpu_watcher_run(char **uuids, unsigned count) {
@@ -125,9 +165,7 @@ int gpu_watcher_run(char **uuids, unsigned count) {
     watcher.gpus = must_alloc(count, sizeof *watcher.gpus);
     watcher.count = count;
     for (unsigned i = 0; i < count; i++)
-        if (!*uuids[i] ||
-            watcher.nvml.nvmlDeviceGetHandleByUUID(uuids[i], &watcher.gpus[i].device) != NVML_OK)
-            watcher.gpus[i].device = NULL;
+        find_gpu(&watcher.nvml, uuids[i], &watcher.gpus[i]);
     /* jansson seeds its hashes on first use, which must not happen in two threads at once. */
     json_object_seed(0);
     start_waiting(&watcher);

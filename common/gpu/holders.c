@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/process_stat.h"
+#include "common/text.h"
 
 #define FIRST_ROOM 64
 #define ROOM_MAX 65536
@@ -29,28 +30,53 @@ static json_t *processes_to_json(nvml_process *processes, unsigned count) {
     return list;
 }
 
-static nvml_result read_processes(const struct nvml *nvml, nvml_device device, json_t *gpu) {
-    nvml_result result = nvml->nvmlDeviceGetProcesses ? NVML_INSUFFICIENT_SIZE : NVML_NOT_SUPPORTED;
+struct process_list {
+    nvml_process *items;
+    unsigned count;
+};
+
+/* Processes outside a container may all be listed with pid 0. */
+static void add_unless_listed(struct process_list *list, const nvml_process *process) {
+    for (unsigned i = 0; i < list->count && process->pid != 0; i++)
+        if (list->items[i].pid == process->pid)
+            return;
+    list->items = must_resize(list->items, list->count + 1, sizeof *list->items);
+    list->items[list->count++] = *process;
+}
+
+static nvml_result add_processes(nvml_result (*ask)(nvml_device, unsigned *, nvml_process *),
+                                 nvml_device device, struct process_list *list) {
+    nvml_result result = ask ? NVML_INSUFFICIENT_SIZE : NVML_NOT_SUPPORTED;
     /* The list can grow between two calls, so the size that NVML asks for is not enough. */
     for (unsigned room = FIRST_ROOM; result == NVML_INSUFFICIENT_SIZE && room <= ROOM_MAX; room *= 4) {
         AUTO_FREE nvml_process *processes = must_alloc(room, sizeof *processes);
         unsigned count = room;
-        result = nvml->nvmlDeviceGetProcesses(device, &count, processes);
-        if (result == NVML_OK && count <= room)
-            json_object_set_new(gpu, "processes", processes_to_json(processes, count));
+        result = ask(device, &count, processes);
+        for (unsigned i = 0; result == NVML_OK && i < count && i < room; i++)
+            add_unless_listed(list, &processes[i]);
     }
     return result;
 }
 
-nvml_result holders_read(const struct nvml *nvml, nvml_device device, json_t *gpu) {
+nvml_result holders_read_processes(const struct nvml *nvml, nvml_device device, json_t *gpu) {
+    struct process_list list = {.items = must_alloc(1, sizeof *list.items)};
+    nvml_result result = add_processes(nvml->nvmlDeviceGetProcesses, device, &list);
+    if (result == NVML_OK) {
+        add_processes(nvml->nvmlDeviceGetMpsProcesses, device, &list);
+        json_object_set_new(gpu, "processes", processes_to_json(list.items, list.count));
+    }
+    free(list.items);
+    return result;
+}
+
+nvml_result holders_read_memory(const struct nvml *nvml, nvml_device device, json_t *gpu) {
     nvml_memory memory;
     nvml_result result = nvml->nvmlDeviceGetMemoryInfo(device, &memory);
     if (result == NVML_OK) {
         json_object_set_new(gpu, "total_bytes", json_integer((json_int_t)memory.total));
         json_object_set_new(gpu, "used_bytes", json_integer((json_int_t)memory.used));
     }
-    /* A GPU that shares the host's memory has processes all the same. */
-    return result == NVML_OK || result == NVML_NOT_SUPPORTED ? read_processes(nvml, device, gpu) : result;
+    return result == NVML_NOT_SUPPORTED ? NVML_OK : result;
 }
 
 static json_t *read_user(long pid) {
@@ -81,4 +107,8 @@ void holders_identify(json_t *gpu) {
     const json_t *processes = json_object_get(gpu, "processes");
     for (size_t i = 0; i < json_array_size(processes); i++)
         identify(json_array_get(processes, i));
+}
+
+bool holder_is_mps_server(const json_t *process) {
+    return text_starts_with(json_get_text(process, "name", ""), "nvidia-cuda-mps");
 }

@@ -5,6 +5,7 @@
 #include "common/gpu/library.h"
 
 #define NVML_LIBRARY "libnvidia-ml.so.1"
+#define NVML_WHOLE_GPU 0xffffffffU
 
 typedef unsigned nvml_result;
 typedef struct nvmlDevice_st *nvml_device;
@@ -22,6 +23,7 @@ typedef struct {
     unsigned long long free;
     unsigned long long used; /* With the driver's reserve, so never 0. */
 } nvml_memory;
+/* For the _v2 calls. The _v3 ones write longer records under some drivers of release 535. */
 typedef struct {
     unsigned pid;
     unsigned long long bytes; /* All ones if unknown. */
@@ -33,7 +35,7 @@ typedef struct {
     nvml_device device;
     unsigned long long type;
     unsigned long long xid;
-    unsigned gpu_instance;
+    unsigned gpu_instance; /* Under MIG, or NVML_WHOLE_GPU. */
     unsigned compute_instance;
 } nvml_event;
 
@@ -85,8 +87,14 @@ enum {
       (const char *uuid, nvml_device *device)) \
     X(REQUIRED, nvml_result, nvmlDeviceGetMemoryInfo, nvmlDeviceGetMemoryInfo, \
       (nvml_device device, nvml_memory *memory)) \
-    X(OPTIONAL, nvml_result, nvmlDeviceGetProcesses, nvmlDeviceGetComputeRunningProcesses_v3, \
+    X(OPTIONAL, nvml_result, nvmlDeviceGetProcesses, nvmlDeviceGetComputeRunningProcesses_v2, \
       (nvml_device device, unsigned *count, nvml_process *processes)) \
+    X(OPTIONAL, nvml_result, nvmlDeviceGetMpsProcesses, nvmlDeviceGetMPSComputeRunningProcesses_v2, \
+      (nvml_device device, unsigned *count, nvml_process *processes)) \
+    X(OPTIONAL, nvml_result, nvmlDeviceGetMigParent, nvmlDeviceGetDeviceHandleFromMigDeviceHandle, \
+      (nvml_device instance, nvml_device *parent)) \
+    X(OPTIONAL, nvml_result, nvmlDeviceGetGpuInstanceId, nvmlDeviceGetGpuInstanceId, \
+      (nvml_device instance, unsigned *id)) \
     X(OPTIONAL, nvml_result, nvmlDeviceGetComputeMode, nvmlDeviceGetComputeMode, \
       (nvml_device device, unsigned *mode)) \
     X(OPTIONAL, nvml_result, nvmlDeviceGetCudaComputeCapability, nvmlDeviceGetCudaComputeCapability, \

@@ -66,6 +66,8 @@ NCCL_FUNCTIONS(SAME_FUNCTION)
 #endif
 
 #ifdef HAVE_NVML_H
+/* Has the header declare the earlier versions of its calls too. */
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
 
 SAME(NVML_OK, NVML_SUCCESS);
@@ -94,19 +96,20 @@ SAME(NVML_SLOWED_BY_POWER_BRAKE, nvmlClocksThrottleReasonHwPowerBrakeSlowdown);
 SAME(sizeof(nvml_memory), sizeof(nvmlMemory_t));
 SAME(offsetof(nvml_memory, total), offsetof(nvmlMemory_t, total));
 SAME(offsetof(nvml_memory, used), offsetof(nvmlMemory_t, used));
-SAME(sizeof(nvml_process), sizeof(nvmlProcessInfo_t));
-SAME(offsetof(nvml_process, pid), offsetof(nvmlProcessInfo_t, pid));
-SAME(offsetof(nvml_process, bytes), offsetof(nvmlProcessInfo_t, usedGpuMemory));
+SAME(sizeof(nvml_process), sizeof(nvmlProcessInfo_v2_t));
+SAME(offsetof(nvml_process, pid), offsetof(nvmlProcessInfo_v2_t, pid));
+SAME(offsetof(nvml_process, bytes), offsetof(nvmlProcessInfo_v2_t, usedGpuMemory));
 SAME(sizeof(nvml_event), sizeof(nvmlEventData_t));
 SAME(offsetof(nvml_event, device), offsetof(nvmlEventData_t, device));
 SAME(offsetof(nvml_event, type), offsetof(nvmlEventData_t, eventType));
 SAME(offsetof(nvml_event, xid), offsetof(nvmlEventData_t, eventData));
+SAME(offsetof(nvml_event, gpu_instance), offsetof(nvmlEventData_t, gpuInstanceId));
 
 /* Drivers before 535 have only the deprecated name of the call for throttling. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #define nvml_pci nvmlPciInfo_t
 #define nvml_memory nvmlMemory_t
-#define nvml_process nvmlProcessInfo_t
+#define nvml_process nvmlProcessInfo_v2_t
 #define nvml_event nvmlEventData_t
 NVML_FUNCTIONS(SAME_FUNCTION)
 #endif

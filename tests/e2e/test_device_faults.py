@@ -110,6 +110,39 @@ def test_a_fatal_xid_names_the_rank_that_holds_the_gpu(scene, standins):
     assert "GPU 0 of rank 1 had an uncontained ECC error (Xid 95)" in result.stderr
 
 
+def test_a_client_of_mps_holds_its_gpu(gpurun, standins):
+    program = 'echo "0 client $$ 1024" >>"$STANDIN_LOGS/script"; echo ready; exec sleep 60'
+    job = gpurun.start("sh", gpurun.write("rank.sh", program), env=standins.env(1))
+    job.wait_for("ready")
+    wait_for_a_look(standins, 1)
+    wait_for_a_look(standins, 1)
+    standins.happen("0 lost 1")
+    assert job.finish().verdict == ("device", [0])
+
+
+def test_a_mig_instance_gets_its_own_xids_and_those_of_the_whole_gpu(gpurun, standins):
+    env = standins.env("90/2", CUDA_VISIBLE_DEVICES=uuid(0, 2))
+    job = gpurun.start("sh", "-c", "mkfifo in; echo ready; . ./in", env=env)
+    job.wait_for("ready")
+    wait_until(lambda: "nvmlEventSetWait" in standins.calls("launcher"))
+    standins.happen("0 xid 48 1", "0 xid 94 2", "0 xid 119")
+    job.wait_for("(Xid 119)")
+    (gpurun.directory / "in").write_text("exit 0\n")
+    result = job.finish()
+    assert result.status == 0 and "(Xid 94)" in result.stderr and "(Xid 48)" not in result.stderr
+
+
+def test_processes_are_listed_only_when_the_memory_in_use_changes(scene, standins):
+    playing = scene()
+    lists = standins.calls("launcher").count("nvmlDeviceGetProcesses")
+    standins.happen(f"0 process {os.getpid()} 2")
+    wait_for_a_look(standins, 3)
+    wait_for_a_look(standins, 3)
+    # The last GPU's first listing may have been under way.
+    assert standins.calls("launcher").count("nvmlDeviceGetProcesses") - lists in (1, 2)
+    assert playing.succeed().status == 0
+
+
 def test_xids_arrive_while_every_query_hangs(gpurun, standins):
     env = standins.env(1, "launcher:nvmlDeviceGetMemoryInfo=hang")
     job = gpurun.start("--handshake", "host", "sh", "-c", "mkfifo in; echo ready; . ./in", env=env)

@@ -6,11 +6,13 @@
 #include "tests/standins/nvml_standin.h"
 
 #define TEXT_BYTES 96
+#define INSTANCES_MAX 7
 
 NVML_FUNCTIONS(STANDIN_EXPORT)
 
 static struct nvmlDevice_st devices[MACHINE_GPUS_MAX];
 static unsigned device_count;
+static struct nvmlDevice_st instances[MACHINE_GPUS_MAX][INSTANCES_MAX];
 
 nvml_result enter(const char *call) {
     nvml_result error = fault_at(call).error;
@@ -22,7 +24,7 @@ nvml_result enter_device(const char *call, nvml_device device) {
     if (error)
         return error;
     for (unsigned i = 0; i < device_count; i++)
-        if (device == &devices[i])
+        if (device == &devices[i] || (device >= instances[i] && device < instances[i] + INSTANCES_MAX))
             return script_value(device, "lost") ? NVML_GPU_IS_LOST : NVML_OK;
     return breach(NVML_INVALID_ARGUMENT, "%s with an invalid handle", call);
 }
@@ -49,8 +51,13 @@ nvml_result standin_nvmlInit(void) {
         return error;
     struct machine_gpu gpus[MACHINE_GPUS_MAX];
     device_count = (unsigned)machine_list(gpus);
-    for (unsigned i = 0; i < device_count; i++)
+    for (unsigned i = 0; i < device_count; i++) {
         devices[i].gpu = gpus[device_count - 1 - i];
+        for (int k = 0; k < devices[i].gpu.instances && k < INSTANCES_MAX; k++) {
+            instances[i][k] = (struct nvmlDevice_st){.gpu = devices[i].gpu, .parent = &devices[i]};
+            instances[i][k].gpu.instance = k + 1;
+        }
+    }
     return device_count > 0 ? NVML_OK : NVML_DRIVER_NOT_LOADED;
 }
 
@@ -77,12 +84,34 @@ nvml_result standin_nvmlDeviceGetHandleByIndex(unsigned index, nvml_device *devi
 nvml_result standin_nvmlDeviceGetHandleByUUID(const char *uuid, nvml_device *device) {
     nvml_result error = enter(THIS_CALL);
     for (unsigned i = 0; !error && i < device_count; i++) {
-        char text[TEXT_BYTES];
-        machine_uuid(&devices[i].gpu, text, sizeof text);
-        if (strcmp(text, uuid) == 0)
-            return give_handle(&devices[i], device);
+        for (int k = 0; k <= devices[i].gpu.instances && k <= INSTANCES_MAX; k++) {
+            nvml_device candidate = k == 0 ? &devices[i] : &instances[i][k - 1];
+            char text[TEXT_BYTES];
+            machine_uuid(&candidate->gpu, text, sizeof text);
+            if (strcmp(text, uuid) == 0)
+                return give_handle(candidate, device);
+        }
     }
     return error ? error : NVML_NOT_FOUND;
+}
+
+static nvml_result enter_instance(const char *call, nvml_device instance) {
+    nvml_result error = enter_device(call, instance);
+    return error || instance->parent ? error : breach(NVML_INVALID_ARGUMENT, "%s on a whole GPU", call);
+}
+
+nvml_result standin_nvmlDeviceGetMigParent(nvml_device instance, nvml_device *parent) {
+    nvml_result error = enter_instance(THIS_CALL, instance);
+    if (!error)
+        *parent = instance->parent;
+    return error;
+}
+
+nvml_result standin_nvmlDeviceGetGpuInstanceId(nvml_device instance, unsigned *id) {
+    nvml_result error = enter_instance(THIS_CALL, instance);
+    if (!error)
+        *id = (unsigned)instance->gpu.instance;
+    return error;
 }
 
 nvml_result standin_nvmlSystemGetDriverVersion(char *version, unsigned size) {

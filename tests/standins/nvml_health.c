@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/standins/nvml_standin.h"
@@ -21,30 +22,43 @@ static struct nvmlEventSet_st {
     long offsets[MACHINE_GPUS_MAX];
 } the_set;
 
-static unsigned list_processes(nvml_device device, nvml_process *processes) {
-    unsigned count = 0;
+/* Adds those of the script's lines with this word to the `count` that are there, and returns the new count.
+ */
+static unsigned list_processes(nvml_device device, const char *word, nvml_process *processes,
+                               unsigned count) {
     struct script_line line;
-    for (long offset = 0; count < PROCESSES_MAX && script_next(device, "process", &offset, &line);)
-        if (kill((pid_t)line.value, 0) == 0 || errno == EPERM)
-            processes[count++] = (nvml_process){(unsigned)line.value, line.mib * MIB, UINT_MAX, UINT_MAX};
-    for (long offset = 0; count < PROCESSES_MAX && script_next(device, "unseen", &offset, &line);)
-        processes[count++] = (nvml_process){(unsigned)line.value, line.mib * MIB, UINT_MAX, UINT_MAX};
+    for (long offset = 0; count < PROCESSES_MAX && script_next(device, word, &offset, &line);)
+        if (strcmp(word, "unseen") == 0 || kill((pid_t)line.value, 0) == 0 || errno == EPERM)
+            processes[count++] = (nvml_process){(unsigned)line.value, line.second * MIB, UINT_MAX, UINT_MAX};
     return count;
+}
+
+static unsigned list_direct_users(nvml_device device, nvml_process *processes) {
+    return list_processes(device, "unseen", processes, list_processes(device, "process", processes, 0));
+}
+
+static nvml_result give_processes(const nvml_process *all, unsigned total, unsigned *count,
+                                  nvml_process *processes) {
+    unsigned room = *count;
+    *count = total;
+    if (total > room)
+        return NVML_INSUFFICIENT_SIZE;
+    /* All of the array, so that a count that is too large shows. */
+    for (unsigned i = 0; i < room; i++)
+        processes[i] = i < total ? all[i] : (nvml_process){.pid = UINT_MAX};
+    return NVML_OK;
 }
 
 nvml_result standin_nvmlDeviceGetProcesses(nvml_device device, unsigned *count, nvml_process *processes) {
     nvml_result error = enter_device(THIS_CALL, device);
-    if (error)
-        return error;
     nvml_process all[PROCESSES_MAX];
-    unsigned room = *count;
-    *count = list_processes(device, all);
-    if (*count > room)
-        return NVML_INSUFFICIENT_SIZE;
-    /* All of the array, so that a count that is too large shows. */
-    for (unsigned i = 0; i < room; i++)
-        processes[i] = i < *count ? all[i] : (nvml_process){.pid = UINT_MAX};
-    return NVML_OK;
+    return error ? error : give_processes(all, list_direct_users(device, all), count, processes);
+}
+
+nvml_result standin_nvmlDeviceGetMpsProcesses(nvml_device device, unsigned *count, nvml_process *processes) {
+    nvml_result error = enter_device(THIS_CALL, device);
+    nvml_process all[PROCESSES_MAX];
+    return error ? error : give_processes(all, list_processes(device, "client", all, 0), count, processes);
 }
 
 nvml_result standin_nvmlDeviceGetMemoryInfo(nvml_device device, nvml_memory *memory) {
@@ -53,7 +67,7 @@ nvml_result standin_nvmlDeviceGetMemoryInfo(nvml_device device, nvml_memory *mem
         return error;
     nvml_process all[PROCESSES_MAX];
     unsigned long long used = RESERVED_BYTES;
-    for (unsigned i = list_processes(device, all); i-- > 0;)
+    for (unsigned i = list_processes(device, "client", all, list_direct_users(device, all)); i-- > 0;)
         used += all[i].bytes;
     *memory = (nvml_memory){.total = TOTAL_BYTES, .free = TOTAL_BYTES - used, .used = used};
     return NVML_OK;
@@ -134,7 +148,7 @@ static nvml_result check_set(nvml_result error, nvml_event_set set) {
 nvml_result standin_nvmlDeviceRegisterEvents(nvml_device device, unsigned long long types,
                                              nvml_event_set set) {
     nvml_result error = check_set(enter_device(THIS_CALL, device), set);
-    if (error || types != NVML_EVENT_XID)
+    if (error || types != NVML_EVENT_XID || device->parent)
         return error ? error : NVML_NOT_SUPPORTED;
     /* Earlier events are not recorded. */
     struct script_line line;
@@ -150,7 +164,8 @@ nvml_result standin_nvmlEventSetWait(nvml_event_set set, nvml_event *event, unsi
         for (unsigned i = 0; i < set->count; i++) {
             struct script_line line;
             if (script_next(set->devices[i], "xid", &set->offsets[i], &line)) {
-                *event = (nvml_event){set->devices[i], NVML_EVENT_XID, line.value, UINT_MAX, UINT_MAX};
+                unsigned instance = line.second > 0 ? (unsigned)line.second : NVML_WHOLE_GPU;
+                *event = (nvml_event){set->devices[i], NVML_EVENT_XID, line.value, instance, UINT_MAX};
                 return NVML_OK;
             }
             error = script_value(set->devices[i], "lost") ? NVML_GPU_IS_LOST : error;

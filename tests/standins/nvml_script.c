@@ -14,7 +14,7 @@ static bool read_line(const char *text, nvml_device device, const char *word, st
     if (slot != device->gpu.slot || strncmp(rest, word, strlen(word)) != 0)
         return false;
     ret->value = strtoull(rest + strlen(word), &rest, 0);
-    ret->mib = strtoull(rest, NULL, 0);
+    ret->second = strtoull(rest, NULL, 0);
     return true;
 }
 

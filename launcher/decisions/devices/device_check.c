@@ -85,8 +85,7 @@ static void fault_free(struct fault *fault) {
 
 static struct fault read_fault(const struct devices *devices, const struct event *event) {
     struct fault fault = {.evidence = json_deep_copy(event->evidence), .usec = event->usec};
-    bool is_lost = json_get_flag(event->evidence, "lost");
-    fault.xid = xid_find(is_lost ? XID_OFF_THE_BUS : json_get_integer(event->evidence, "xid", 0));
+    fault.xid = xid_of_evidence(event->evidence);
     const json_t *ranks = json_object_get(event->evidence, "ranks");
     for (size_t i = 0; i < json_array_size(ranks); i++) {
         json_int_t rank = json_integer_value(json_array_get(ranks, i));

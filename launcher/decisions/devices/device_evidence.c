@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/gpu/holders.h"
 #include "launcher/decisions/blame/fragments.h"
 
 #define PROCESSES_LISTED_MAX 64
@@ -44,7 +45,8 @@ json_t *device_evidence_new(const struct device_view *view, unsigned gpu) {
     for (size_t i = 0; i < json_array_size(processes); i++) {
         const json_t *process = json_array_get(processes, i);
         int owner = owner_of(view, process);
-        bool is_strangers = owner < 0 && json_object_get(process, "lineage");
+        bool is_strangers =
+            owner < 0 && json_object_get(process, "lineage") && !holder_is_mps_server(process);
         if (owner >= 0)
             ranks_add(&holding, plan->first_rank + (unsigned)owner);
         is_held = is_held || (owner >= 0 && view->is_alive((int)json_get_integer(process, "pid", 0)));

@@ -1,5 +1,6 @@
 #include "launcher/decisions/devices/holder_text.h"
 
+#include "common/gpu/holders.h"
 #include "common/text.h"
 
 #define LISTED_MAX 5
@@ -55,6 +56,8 @@ static struct shares count_shares(const json_t *processes, unsigned rank, const 
         shares.other_count += owner != rank;
         shares.has_own = shares.has_own || owner == rank;
         shares.has_unseen = shares.has_unseen || !json_object_get(process, "name");
+        if (holder_is_mps_server(process))
+            continue;
         if (owner < 0)
             shares.strangers_bytes += bytes;
         else if (!lists_rank(rightful, owner))

@@ -40,6 +40,10 @@ static const struct xid known[] = {
     {150, XID_HARDWARE, nvlink_words, nvlink_remedy},
 };
 
+const struct xid *xid_of_evidence(const json_t *evidence) {
+    return xid_find(json_get_flag(evidence, "lost") ? XID_OFF_THE_BUS : json_get_integer(evidence, "xid", 0));
+}
+
 const struct xid *xid_find(int64_t number) {
     static const struct xid unknown = {0, XID_UNKNOWN, "reported an error", NULL};
     for (size_t i = 0; i < COUNT_OF(known); i++)

@@ -1,7 +1,7 @@
 /* What the driver's Xid error numbers mean for a job. */
 #pragma once
 
-#include <stdint.h>
+#include "common/json.h"
 
 #define XID_OFF_THE_BUS 79
 
@@ -23,3 +23,5 @@ struct xid {
 };
 
 const struct xid *xid_find(int64_t number);
+/* That of an EVENT_DEVICE. */
+const struct xid *xid_of_evidence(const json_t *evidence);

@@ -1,4 +1,5 @@
 /* The driver, and each GPU's memory, processes, errors and clocks. */
+#include "common/gpu/holders.h"
 #include "common/text.h"
 #include "launcher/decisions/devices/holder_text.h"
 #include "launcher/decisions/doctor/checkup_parts.h"
@@ -77,9 +78,9 @@ static void describe_gpu(struct topic topic, const json_t *gpu) {
 
 bool checkup_is_taken(const json_t *gpu) {
     const json_t *processes = json_object_get(gpu, "processes");
-    /* The server of MPS is meant to be the one process, and runs the work of others. */
+    /* The server of MPS is meant to be the one process. */
     for (size_t i = 0; i < json_array_size(processes); i++)
-        if (text_starts_with(json_get_text(json_array_get(processes, i), "name", ""), "nvidia-cuda-mps"))
+        if (holder_is_mps_server(json_array_get(processes, i)))
             return false;
     return text_equal(json_get_text(gpu, "mode", ""), "exclusive") && json_array_size(processes) > 0;
 }

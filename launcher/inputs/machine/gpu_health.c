@@ -59,7 +59,9 @@ static void read_gpu(const struct nvml *nvml, unsigned index, json_t *gpu) {
     char address[sizeof pci.address];
     pci_spell_as_sysfs(pci.address, address, sizeof address);
     json_object_set_new(gpu, "pci", json_string(address));
-    nvml_result result = holders_read(nvml, device, gpu);
+    nvml_result result = holders_read_memory(nvml, device, gpu);
+    if (result == NVML_OK)
+        result = holders_read_processes(nvml, device, gpu);
     if (result == NVML_GPU_IS_LOST || result == NVML_RESET_REQUIRED)
         json_object_set_new(gpu, "error", json_from_text(nvml_explain(nvml, result).text));
     holders_identify(gpu);
