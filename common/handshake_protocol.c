@@ -31,6 +31,19 @@ const char *gpu_step_activity(enum gpu_step step) {
     return steps[step].activity;
 }
 
+bool gpu_step_is_collective(enum gpu_step step) {
+    return step >= GPU_STEP_INIT && step != GPU_STEP_COMPARE;
+}
+
+bool handshake_variable_steers_nccl(const char *name) {
+    static const char *const neutral[] = {"NCCL_DEBUG", "NCCL_RAS_", "NCCL_ASYNC_ERROR_HANDLING",
+                                          "NCCL_BLOCKING_WAIT"};
+    for (size_t i = 0; i < COUNT_OF(neutral); i++)
+        if (text_starts_with(name, neutral[i]))
+            return false;
+    return text_starts_with(name, "NCCL_") || text_equal(name, "CUDA_VISIBLE_DEVICES");
+}
+
 char *handshake_expand_rank(const char *pattern, unsigned rank) {
     AUTO_BUFFER text = {0};
     for (const char *mark; (mark = strstr(pattern, HANDSHAKE_RANK_MARK));) {

@@ -1,12 +1,12 @@
 /* The handshake's messages, between the supervisor's check and each gpurun-worker.
  *
  * The briefing is one message in a memory file, with the layout table attached:
- * briefing {transport, fingerprint, declared, layout_cmd, nccl_libraries}.
+ * briefing {transport, gpus, fingerprint, declared, layout_cmd, nccl_libraries}.
  *
  *   worker                                          supervisor
- *   arrive {transport, declared, digest, ...}
+ *   arrive {transport, gpus, declared, digest, ...}
  *     or layout-failed {text, log}
- *                                                   gpu-open {rank, world_size}, if all ranks offer NCCL
+ *                                                   gpu-open {rank, world_size, try, variables}
  *   gpu-opened {gpu, nccl_version, ...}
  *     with NCCL's id attached on rank 0
  *                                                   gpu-connect with the id attached
@@ -16,13 +16,20 @@
  *                                                   go {gpu_finished}
  *
  * Between gpu-open and gpu-finished a worker announces each gpu-step {step}, and may end with
- * gpu-failed {fault, text, log}. After a failure the supervisor goes straight to the tables, or to go. */
+ * gpu-failed {fault, text, log}. After a failure the supervisor sends another gpu-open, or goes straight to
+ * the tables, or to go. A worker's gpu-* messages have the "try" of the gpu-open that they follow.
+ *
+ * In an arrival, "gpus" is a digest of the node's name and its ranks' GPUs, and "variables" holds those that
+ * steer NCCL. After wrong data, each guard gets an nccl-question, and answers with nccl-variables
+ * {variables}. */
 #pragma once
 
 #include "common/json.h"
 
 #define HANDSHAKE_NCCL_ID_BYTES 128
 #define HANDSHAKE_RANK_MARK "{rank}"
+/* A reason to leave NCCL out: it would only copy within the GPU. */
+#define HANDSHAKE_ONE_RANK "one rank"
 
 /* In the order in which they are taken. */
 enum gpu_step {
@@ -51,6 +58,11 @@ enum gpu_fault {
 const char *gpu_step_key(enum gpu_step step);
 /* Words to follow "while". */
 const char *gpu_step_activity(enum gpu_step step);
+/* Whether the ranks wait for each other in it. */
+bool gpu_step_is_collective(enum gpu_step step);
+
+/* Whether an environment variable may change the way that NCCL's data take. */
+bool handshake_variable_steers_nccl(const char *name);
 
 char *handshake_expand_rank(const char *pattern, unsigned rank);
 

@@ -8,26 +8,32 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/child.h"
 #include "common/clock.h"
 #include "common/exit_status.h"
 #include "common/handshake_protocol.h"
+#include "common/text.h"
 #include "worker/gpu_handshake.h"
 
-#define LOG_TAIL_BYTES 8192
+#define INFO_MARK " NCCL INFO "
+#define NETWORK_MARK INFO_MARK "Using network "
 /* A process inside a sick driver can outlive SIGKILL. The rank then goes on without having reaped it. */
 #define DYING_USEC (10 * USEC_PER_SEC)
 
-/* Everything else stays as the job has it, so that the handshake tests the job's own transport. Empty
+/* Everything else stays as the job has it, so that the first try tests the job's own transport. Empty
  * values, unlike absent ones, also override nccl.conf. */
-static void prepare_environment(void) {
+static void prepare_environment(json_t *variables) {
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (variables, name, value)
+        setenv(name, json_get_text(variables, name, ""), 1);
     unsetenv("NCCL_COMM_ID"); /* It would replace the address in our id. */
     setenv("NCCL_COMM_BLOCKING", "1", 1);
     setenv("NCCL_RAS_ENABLE", "0", 1);
-    setenv("NCCL_DEBUG", "WARN", 1);
+    setenv("NCCL_DEBUG", "INFO", 1); /* Only that log names the network. */
+    setenv("NCCL_DEBUG_SUBSYS", "INIT", 1);
     setenv("NCCL_DEBUG_FILE", "", 1); /* NCCL would truncate the user's file. */
 }
 
@@ -37,41 +43,43 @@ static _Noreturn void become_child(pid_t parent, int fd, int log_fd, const struc
         dup2(log_fd, STDERR_FILENO) < 0)
         _exit(STATUS_INTERNAL);
     setvbuf(stdout, NULL, _IONBF, 0);
-    prepare_environment();
+    prepare_environment(json_object_get(order, "variables"));
     gpu_handshake_run(fd, instructions, (unsigned)json_get_integer(order, "rank", 0),
                       (unsigned)json_get_integer(order, "world_size", 1));
     _exit(0);
 }
 
-static json_t *own_failure(const char *text) {
-    return json_pack("{ss si so}", "type", "gpu-failed", "fault", GPU_FAULT_OWN, "text",
+static json_t *own_failure(const struct gpu_child *child, const char *text) {
+    return json_pack("{ss si si so}", "type", "gpu-failed", "try", child->try, "fault", GPU_FAULT_OWN, "text",
                      json_from_text(text));
 }
 
-static json_t *start_failure(int error) {
+static json_t *start_failure(const struct gpu_child *child, int error) {
     AUTO_FREE char *text = format_alloc("cannot start the handshake's process: %s", strerror(error));
-    return own_failure(text);
+    return own_failure(child, text);
 }
 
 json_t *gpu_child_start(struct gpu_child *child, const struct instructions *instructions, const json_t *order,
                         int channel_fd) {
     gpu_child_end(child, 0);
+    child->try = (int)json_get_integer(order, "try", 0);
     int ends[2];
     AUTO_CLOSE int log_fd = memfd_create("gpurun-nccl-log", MFD_CLOEXEC);
     if (log_fd < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return start_failure(errno);
+        return start_failure(child, errno);
     AUTO_CLOSE int ours = ends[0];
     AUTO_CLOSE int theirs = ends[1];
     pid_t parent = getpid();
     pid_t pid = fork();
     if (pid < 0)
-        return start_failure(errno);
+        return start_failure(child, errno);
     if (pid == 0) {
         close(channel_fd);
         close(ours);
         become_child(parent, theirs, log_fd, instructions, order);
     }
-    *child = (struct gpu_child){.pid = pid, .fd = take_fd(&ours), .log_fd = take_fd(&log_fd)};
+    *child =
+        (struct gpu_child){.pid = pid, .fd = take_fd(&ours), .log_fd = take_fd(&log_fd), .try = child->try};
     return NULL;
 }
 
@@ -93,14 +101,26 @@ static int reap(struct gpu_child *child, uint64_t patience_usec) {
     return wait_status;
 }
 
-static json_t *read_log(int log_fd) {
-    char tail[LOG_TAIL_BYTES];
-    struct stat status;
-    if (fstat(log_fd, &status) < 0)
-        return json_array();
-    off_t start = status.st_size > LOG_TAIL_BYTES ? status.st_size - LOG_TAIL_BYTES : 0;
-    ssize_t size = pread(log_fd, tail, sizeof tail, start);
-    return handshake_pack_log(tail, size > 0 ? (size_t)size : 0);
+/* Adds the network that NCCL has chosen, and to a failure whatever was printed beside the routine lines. */
+static void add_log(int log_fd, struct message *news) {
+    AUTO_BUFFER complaints = {0};
+    AUTO_FREE char *line = NULL;
+    size_t room = 0;
+    /* Opened anew, so that the child's offset stays where it is. */
+    AUTO_FREE char *path = format_alloc("/proc/self/fd/%d", log_fd);
+    FILE *log = fopen(path, "re");
+    while (log && getline(&line, &room, log) > 0) {
+        char *network = strstr(line, NETWORK_MARK);
+        if (network)
+            json_object_set_new(news->body, "network",
+                                json_from_text(text_trim(network + strlen(NETWORK_MARK))));
+        else if (!strstr(line, INFO_MARK))
+            buffer_add_text(&complaints, line);
+    }
+    if (log)
+        fclose(log);
+    if (message_is(news, "gpu-failed"))
+        json_object_set_new(news->body, "log", handshake_pack_log(buffer_text(&complaints), complaints.size));
 }
 
 bool gpu_child_receive(struct gpu_child *child, struct message *ret) {
@@ -109,12 +129,13 @@ bool gpu_child_receive(struct gpu_child *child, struct message *ret) {
         if (child->concluded)
             return false;
         AUTO_FREE char *text = format_alloc("the handshake's process %s", ending);
-        *ret = (struct message){.body = own_failure(text)};
+        *ret = (struct message){.body = own_failure(child, text)};
     }
-    if (message_is(ret, "gpu-failed"))
-        json_object_set_new(ret->body, "log", read_log(child->log_fd));
-    if (message_is(ret, "gpu-failed") || message_is(ret, "gpu-finished"))
+    json_object_set_new(ret->body, "try", json_integer(child->try));
+    if (message_is(ret, "gpu-failed") || message_is(ret, "gpu-finished")) {
         child->concluded = true;
+        add_log(child->log_fd, ret);
+    }
     return true;
 }
 

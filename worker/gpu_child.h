@@ -12,6 +12,7 @@ struct gpu_child {
     pid_t pid;
     int fd;     /* Readable when gpu_child_receive has work; -1 if there is no child. */
     int log_fd; /* What it prints, which would otherwise mix with the rank's output. */
+    int try;    /* From gpu-open. */
     bool concluded;
 };
 

@@ -5,27 +5,41 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/exit_status.h"
+#include "common/handshake_protocol.h"
 #include "common/layout/encoding.h"
 #include "common/text.h"
 #include "worker/gpu_child.h"
 #include "worker/instructions.h"
 
 /* For NCCL to release its resources, before the child is killed anyway. */
-#define ORDERLY_END_USEC (5 * USEC_PER_SEC)
+#define ORDERLY_END_USEC (2 * USEC_PER_SEC)
+
+static json_t *steering_variables(void) {
+    json_t *variables = json_object();
+    for (char **entry = environ; *entry; entry++) {
+        AUTO_FREE char *name = must_copy_bytes(*entry, strcspn(*entry, "="));
+        if (handshake_variable_steers_nccl(name))
+            json_object_set_new(variables, name, json_from_text(getenv(name)));
+    }
+    return variables;
+}
 
 static json_t *arrival(struct instructions *instructions) {
     json_t *failure = instructions->layout_cmd ? instructions_run_layout_cmd(instructions) : NULL;
     if (failure)
         return failure;
     const struct buffer *table = &instructions->table;
-    return json_pack("{ss ss sb sI sI sO?}", "type", "arrive", "transport", instructions->transport,
-                     "declared", instructions->declared, "digest",
+    return json_pack("{ss ss sI sb sI sI sO? so}", "type", "arrive", "transport", instructions->transport,
+                     "gpus", (json_int_t)instructions->gpus, "declared", instructions->declared, "digest",
                      (json_int_t)table_digest(table->data, table->size), "tensors",
-                     (json_int_t)table_count(table->data), "fingerprint", instructions->fingerprint);
+                     (json_int_t)table_count(table->data), "fingerprint", instructions->fingerprint,
+                     "variables", steering_variables());
 }
 
 /* Returns 1 once the rank may exec, 0 to go on listening, or a negative errno. */

@@ -41,6 +41,7 @@ int instructions_read(int briefing_fd, struct instructions *ret) {
     *ret = (struct instructions){
         .transport = json_get_text(body, "transport", "host"),
         .declared = json_get_flag(body, "declared"),
+        .gpus = json_get_integer(body, "gpus", 0),
         .fingerprint = json_object_get(body, "fingerprint"),
         .layout_cmd = handshake_unpack_bytes(json_object_get(body, "layout_cmd")),
         .table = briefing.attachment,

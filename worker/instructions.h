@@ -9,6 +9,7 @@
 struct instructions {
     const char *transport; /* "off", "host" or "nccl". */
     bool declared;         /* If not, the table holds the launch fingerprint. */
+    int64_t gpus;          /* A digest of the node and its GPUs. */
     json_t *fingerprint;
     char *layout_cmd; /* May be NULL. */
     struct strings nccl_libraries;

@@ -42,7 +42,8 @@ static const char *find_why_not_nccl(const struct plan *plan) {
     for (unsigned i = 0; i < plan->local_size; i++)
         if (plan_gpu(plan, i)->mig)
             return "NCCL does not support MIG";
-    return NULL;
+    /* With peers, the size of the world is known only at the roll call. */
+    return plan->local_size == 1 && !plan_has_peers(plan) ? HANDSHAKE_ONE_RANK : NULL;
 }
 
 static const char *choose_transport(const struct plan *plan, const char **why_not_nccl) {
@@ -68,14 +69,23 @@ static void find_nccl(struct briefing *briefing, const struct python_facts *pyth
         nccl_search(getenv("LD_PRELOAD"), python, &briefing->nccl_libraries);
 }
 
+static uint64_t digest_gpus(const struct plan *plan) {
+    AUTO_BUFFER names = {0};
+    buffer_add_text(&names, plan->host);
+    for (unsigned i = 0; i < plan->local_size && plan->gpus.count > 0; i++)
+        buffer_printf(&names, " %s", plan_gpu(plan, i)->uuid);
+    return table_digest(buffer_text(&names), names.size);
+}
+
 static json_t *make_body(const struct briefing *briefing, json_t *fingerprint) {
     const struct settings *settings = briefing->plan->settings;
     json_t *libraries = json_array();
     for (size_t i = 0; i < briefing->nccl_libraries.count; i++)
         json_array_append_new(libraries, handshake_pack_bytes(briefing->nccl_libraries.items[i]));
-    return json_pack("{ss ss sO sb so so}", "type", "briefing", "transport", briefing->transport,
-                     "fingerprint", fingerprint, "declared", settings->layout || settings->layout_cmd,
-                     "layout_cmd", handshake_pack_bytes(settings->layout_cmd), "nccl_libraries", libraries);
+    return json_pack("{ss ss sI sO sb so so}", "type", "briefing", "transport", briefing->transport, "gpus",
+                     (json_int_t)digest_gpus(briefing->plan), "fingerprint", fingerprint, "declared",
+                     settings->layout || settings->layout_cmd, "layout_cmd",
+                     handshake_pack_bytes(settings->layout_cmd), "nccl_libraries", libraries);
 }
 
 /* Returns the index of the file that holds this layout, or -1. */

@@ -101,6 +101,12 @@ def test_a_broken_driver_is_a_problem_with_a_remedy(gpurun, standins, torch, fau
     assert checkup.status == 69 and words in checkup.said(topic, "problem"), checkup.findings
 
 
+@pytest.mark.parametrize(("action", "level"), [("2", "warning"), ("flip", "problem")])
+def test_settings_that_help_are_named(gpurun, standins, torch, action, level):
+    env = standins.env(2, f"1:ncclAllReduce={action}!NCCL_P2P_DISABLE", **torch())
+    assert "\n  NCCL_P2P_DISABLE=1" in Checkup(gpurun, env=env).said("handshake", level)
+
+
 def test_gpus_without_nvml_still_get_their_handshake(gpurun, standins, torch):
     checkup = Checkup(gpurun, env=standins.env(1, "launcher:nvmlInit=18", libraries=(CUDA, NCCL), **torch()))
     assert "NVML does not work" in checkup.said("driver", "warning")

@@ -33,7 +33,7 @@ def assert_fell_back(result, words):
     assert result.report["handshake"]["transport"] == "host"
 
 
-@pytest.mark.parametrize("size", [1, 2, 8])
+@pytest.mark.parametrize("size", [2, 8])
 def test_auto_uses_nccl_and_is_silent(gpurun, standins, size):
     result = gpurun.run(*STARTED, env=standins.env(size))
     assert (result.status, result.stdout, result.stderr) == (0, "started\n" * size, "")
@@ -280,7 +280,7 @@ def test_the_library_is_the_one_that_torch_would_load(gpurun, standins):
     for path in paths:
         path.parent.mkdir(parents=True)
         path.symlink_to(DIRECTORY / NCCL)
-    env = standins.env(1, PYTHONPATH=gpurun.directory / "site", GPURUN_NCCL_LIBRARY=None)
+    env = standins.env(2, PYTHONPATH=gpurun.directory / "site", GPURUN_NCCL_LIBRARY=None)
 
     def chosen(*options):
         result = gpurun.run("--handshake", "nccl", *options, "train.py", env=env)
@@ -299,7 +299,7 @@ def test_the_library_is_the_one_that_torch_would_load(gpurun, standins):
 
 def test_a_preloaded_library_comes_first(gpurun, standins):
     preload = f"{DIRECTORY / NCCL}"
-    env = standins.env(1, GPURUN_NCCL_LIBRARY=None, LD_PRELOAD=preload)
+    env = standins.env(2, GPURUN_NCCL_LIBRARY=None, LD_PRELOAD=preload)
     env["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
     plan = gpurun.run("--dry-run", "true", env=env)
     assert f"nccl ({preload})" in plan.stdout + plan.stderr

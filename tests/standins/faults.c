@@ -65,7 +65,21 @@ void fatal_breach(const char *format, ...) {
     die_of(SIGABRT);
 }
 
-/* Finds the last rule WHO:NAME[#N]=ACTION for this process and this occurrence. */
+/* Cuts each !VARIABLE off the action, and tells whether one of them is set. */
+static bool is_lifted(char *action) {
+    bool lifted = false;
+    for (char *mark; (mark = strrchr(action, '!'));) {
+        *mark = '\0';
+        char *wanted = strchr(mark + 1, '=');
+        if (wanted)
+            *wanted++ = '\0';
+        const char *value = getenv(mark + 1);
+        lifted = lifted || (value && (wanted ? strcmp(value, wanted) == 0 : strcmp(value, "0") != 0));
+    }
+    return lifted;
+}
+
+/* Finds the last rule WHO:NAME[#N]=ACTION[!VARIABLE[=VALUE]]... for this process and this occurrence. */
 static bool find_action(const char *name, unsigned occurrence, char action[WORD_BYTES]) {
     const char *rules = getenv("STANDIN_FAULTS");
     bool found = false;
@@ -81,7 +95,8 @@ static bool find_action(const char *name, unsigned occurrence, char action[WORD_
         if (only)
             *only++ = '\0';
         bool mine = strcmp(target, who()) == 0 || (strcmp(target, "*") == 0 && getenv("RANK"));
-        if (mine && strcmp(call, name) == 0 && (!only || strtoul(only, NULL, 10) == occurrence)) {
+        if (mine && strcmp(call, name) == 0 && (!only || strtoul(only, NULL, 10) == occurrence) &&
+            !is_lifted(value)) {
             memcpy(action, value, WORD_BYTES);
             found = true;
         }
@@ -128,6 +143,10 @@ struct fault fault_at(const char *call) {
         return (struct fault){.late_error = (unsigned)number};
     if (is_action(action, "flip", &number))
         return (struct fault){.flip = true, .flip_offset = number};
+    if (is_action(action, "slow", &number)) {
+        usleep((useconds_t)number * 1000);
+        return (struct fault){0};
+    }
     if (strcmp(action, "stall") == 0)
         return (struct fault){.stall = true};
     if (strcmp(action, "crash") == 0)

@@ -42,8 +42,22 @@ static void deliver(struct bench *bench, struct event event) {
     bench->cause = handshake_check.handle(bench->state, &event, &bench->actions);
 }
 
+/* The last gpu-open, or NULL. */
+static const json_t *last_try(const struct bench *bench) {
+    for (size_t i = bench->actions.count; i-- > 0;)
+        if (message_is(&bench->actions.items[i].message, "gpu-open"))
+            return bench->actions.items[i].message.body;
+    return NULL;
+}
+
+static bool tries_with(const struct bench *bench, const char *variable) {
+    return json_object_get(json_object_get(last_try(bench), "variables"), variable);
+}
+
 static void say_with(struct bench *bench, unsigned rank, json_t *body, const void *bytes, size_t size) {
     AUTO_MESSAGE message = {.body = body};
+    if (last_try(bench) && !json_object_get(body, "try"))
+        json_object_set(body, "try", json_object_get(last_try(bench), "try"));
     buffer_add(&message.attachment, bytes, size);
     deliver(bench, (struct event){.kind = EVENT_WORKER_MESSAGE, .rank = rank, .message = &message});
 }
@@ -69,8 +83,9 @@ static struct buffer table_of_width(int64_t width) {
 
 static json_t *arrival(const char *transport, int64_t width) {
     AUTO_BUFFER table = table_of_width(width);
-    return json_pack("{ss ss sb sI si}", "type", "arrive", "transport", transport, "declared", true, "digest",
-                     (json_int_t)table_digest(table.data, table.size), "tensors", 1);
+    return json_pack("{ss si s{} ss sb sI si}", "type", "arrive", "gpus", 7, "variables", "transport",
+                     transport, "declared", true, "digest", (json_int_t)table_digest(table.data, table.size),
+                     "tensors", 1);
 }
 
 static void send_table(struct bench *bench, unsigned rank, int64_t width) {
@@ -89,10 +104,14 @@ static void open_gpu(struct bench *bench, unsigned rank, int version) {
              rank == 0 ? sizeof id : 0);
 }
 
-static void all_connect(struct bench *bench) {
-    all_arrive(bench, "nccl");
+static void all_open(struct bench *bench) {
     for (unsigned rank = 0; rank < bench->plan.world_size; rank++)
         open_gpu(bench, rank, 22809);
+}
+
+static void all_connect(struct bench *bench) {
+    all_arrive(bench, "nccl");
+    all_open(bench);
 }
 
 static void step(struct bench *bench, unsigned rank, enum gpu_step taken) {
@@ -105,6 +124,40 @@ static void finish(struct bench *bench, unsigned rank, int differing) {
 
 static void fail_gpu(struct bench *bench, unsigned rank, enum gpu_fault fault, const char *text) {
     say(bench, rank, json_pack("{ss si ss}", "type", "gpu-failed", "fault", (int)fault, "text", text));
+}
+
+static void all_step(struct bench *bench, enum gpu_step taken) {
+    for (unsigned rank = 0; rank < bench->plan.world_size; rank++)
+        step(bench, rank, taken);
+}
+
+static void all_finish(struct bench *bench) {
+    for (unsigned rank = 0; rank < bench->plan.world_size; rank++)
+        finish(bench, rank, 0);
+}
+
+static void get_wrong_sum(struct bench *bench) {
+    all_step(bench, GPU_STEP_REDUCE);
+    fail_gpu(bench, 1, GPU_FAULT_CORRUPT, "wrong sum");
+    reach_deadline(bench);
+}
+
+/* Ends the attempt for a cause of that kind, with that error, and begins the next. */
+static void restart(struct bench *bench, enum cause_kind kind, const char *error) {
+    AUTO_CAUSE *cause = cause_new(kind, 1, "it failed");
+    buffer_add_text(&cause->detail, error);
+    AUTO_JSON *memory = handshake_check.remember(bench->state, cause);
+    handshake_check.end(bench->state);
+    actions_free(&bench->actions);
+    cause_release(&bench->cause);
+    bench->state = handshake_check.begin(&bench->plan, bench->usec);
+    if (memory)
+        handshake_check.recall(bench->state, memory);
+}
+
+static void guard_says(struct bench *bench, unsigned rank, json_t *body) {
+    AUTO_MESSAGE message = {.body = body};
+    deliver(bench, (struct event){.kind = EVENT_GUARD_MESSAGE, .rank = rank, .message = &message});
 }
 
 static struct ranks_name told(const struct bench *bench, const char *type) {
@@ -320,6 +373,152 @@ TEST(nobody_is_blamed_if_all_wait_in_one_collective) {
     assert_contains(buffer_text(&bench->cause->remedy), "NCCL_SOCKET_IFNAME");
 }
 
+TEST(a_world_of_one_rank_starts_nccl_only_on_request) {
+    AUTO_BENCH *bench = bench_new(1, HANDSHAKE_AUTO);
+    all_arrive(bench, "nccl");
+    assert_string_equal(published(bench, "handshake", "nccl_skipped"), "one rank");
+    AUTO_BENCH *explicit = bench_new(1, HANDSHAKE_NCCL);
+    all_arrive(explicit, "nccl");
+    assert_non_null(last_try(explicit));
+}
+
+TEST(a_hang_costs_auto_seconds_and_only_once) {
+    AUTO_BENCH *bench = bench_new(4, HANDSHAKE_AUTO);
+    all_connect(bench);
+    all_step(bench, GPU_STEP_INIT);
+    reach_deadline(bench);
+    assert_true(tries_with(bench, "NCCL_SOCKET_IFNAME") && tries_with(bench, "NCCL_P2P_DISABLE"));
+    all_open(bench);
+    all_step(bench, GPU_STEP_INIT);
+    reach_deadline(bench);
+    assert_int_equal(bench->usec, 15 * USEC_PER_SEC);
+    assert_contains(published(bench, "warning", "headline"), "after 10 s");
+    assert_string_equal(told(bench, "go").text, "ranks 0-3");
+
+    restart(bench, CAUSE_HANG, "");
+    all_arrive(bench, "nccl");
+    assert_null(last_try(bench));
+    assert_null(published(bench, "warning", "headline"));
+    assert_contains(published(bench, "handshake", "nccl_failure"), "after 10 s");
+}
+
+TEST(a_retest_begins_with_what_has_worked) {
+    AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
+    all_connect(bench);
+    all_step(bench, GPU_STEP_GATHER);
+    reach_deadline(bench);
+    all_open(bench);
+    say(bench, 0, json_pack("{ss si}", "type", "gpu-failed", "try", 0));
+    all_finish(bench);
+    assert_contains(published(bench, "warning", "headline"), "it passed with NCCL_P2P_DISABLE=1");
+
+    restart(bench, CAUSE_DEVICE, "");
+    all_connect(bench);
+    assert_true(tries_with(bench, "NCCL_P2P_DISABLE") && !tries_with(bench, "NCCL_SHM_DISABLE"));
+    all_finish(bench);
+    assert_null(published(bench, "warning", "headline"));
+    AUTO_CAUSE *later = cause_new(CAUSE_HANG, 124, "all ranks wait");
+    handshake_check.annotate(bench->state, later);
+    assert_contains(buffer_text(&later->remedy), "It passed with NCCL_P2P_DISABLE=1");
+}
+
+TEST(only_doubt_has_a_restart_test_again) {
+    static const struct {
+        const char *error;
+        enum cause_kind kind;
+        bool tests;
+    } cases[] = {
+        {"ValueError: bad batch", CAUSE_EXCEPTION, false},
+        {"CUDA error: device-side assert triggered", CAUSE_EXCEPTION, false},
+        {"CUDA error: out of memory", CAUSE_OOM, false},
+        {"", CAUSE_SIGNAL, false},
+        {"", CAUSE_DESYNC, false},
+        {"CUDA error: unspecified launch failure", CAUSE_EXCEPTION, true},
+        {"NET/IB: Got completion from peer", CAUSE_SIGNAL, true},
+        {"", CAUSE_DEVICE, true},
+        {"", CAUSE_HANG, true},
+        {"", CAUSE_NODE_LOST, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
+        all_connect(bench);
+        all_finish(bench);
+        restart(bench, cases[i].kind, cases[i].error);
+        /* An attempt that ends before its roll call changes nothing. */
+        restart(bench, CAUSE_EXIT, "");
+        all_arrive(bench, "nccl");
+        assert_int_equal(last_try(bench) != NULL, cases[i].tests);
+    }
+}
+
+TEST(other_gpus_are_tested) {
+    AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
+    all_connect(bench);
+    all_finish(bench);
+    restart(bench, CAUSE_EXIT, "");
+    json_t *newcomer = arrival("nccl", 10);
+    json_object_set_new(newcomer, "gpus", json_integer(8));
+    say(bench, 0, arrival("nccl", 10));
+    say(bench, 1, newcomer);
+    assert_non_null(last_try(bench));
+}
+
+TEST(limits_grow_with_the_job_unless_one_is_given) {
+    static const struct {
+        enum handshake_mode mode;
+        bool is_given;
+        uint64_t seconds;
+    } cases[] = {{HANDSHAKE_AUTO, false, 266},
+                 {HANDSHAKE_NCCL, false, 376},
+                 {HANDSHAKE_AUTO, true, 120},
+                 {HANDSHAKE_NCCL, true, 120}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_BENCH *bench = bench_new(2048, cases[i].mode);
+        bench->settings.is_handshake_timeout_given = cases[i].is_given;
+        all_connect(bench);
+        assert_int_equal(handshake_check.deadline(bench->state), cases[i].seconds * USEC_PER_SEC);
+    }
+}
+
+TEST(each_step_renews_a_short_limit) {
+    AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
+    all_connect(bench);
+    bench->usec = 9 * USEC_PER_SEC;
+    all_step(bench, GPU_STEP_GATHER);
+    assert_int_equal(handshake_check.deadline(bench->state), 19 * USEC_PER_SEC);
+}
+
+TEST(wrong_data_stop_auto_unless_a_try_passes) {
+    AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
+    all_connect(bench);
+    get_wrong_sum(bench);
+    all_open(bench);
+    get_wrong_sum(bench);
+    all_open(bench);
+    all_step(bench, GPU_STEP_INIT);
+    assert_int_equal(handshake_check.deadline(bench->state), bench->usec + TIMEOUT_USEC);
+    reach_deadline(bench);
+    assert_stopped(bench, CAUSE_DEVICE, 69, "rank 1");
+    assert_contains(buffer_text(&bench->cause->detail), "plainest transport did not pass either");
+}
+
+TEST(a_program_that_keeps_the_settings_that_gave_wrong_data_is_stopped) {
+    static const char *const variables[] = {"NCCL_DEBUG", "NCCL_P2P_LEVEL"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
+        all_connect(bench);
+        get_wrong_sum(bench);
+        all_open(bench);
+        all_finish(bench);
+        guard_says(bench, 0, json_pack("{ss}", "type", "hello"));
+        assert_true(message_is(&bench->actions.items[bench->actions.count - 1].message, "nccl-question"));
+        guard_says(bench, 0, json_pack("{ss s{}}", "type", "nccl-variables", "variables"));
+        guard_says(bench, 1,
+                   json_pack("{ss s{ss}}", "type", "nccl-variables", "variables", variables[i], "x"));
+        assert_int_equal(bench->cause != NULL, i == 0);
+    }
+}
+
 TEST(nonsense_from_a_worker_is_harmless) {
     AUTO_BENCH *bench = bench_new(2, HANDSHAKE_NCCL);
     say(bench, 9, arrival("nccl", 10));
@@ -352,6 +551,15 @@ int main(void) {
         cmocka_unit_test(a_verdict_that_contradicts_the_digests_is_damage),
         cmocka_unit_test(the_rank_furthest_behind_is_blamed_for_a_timeout),
         cmocka_unit_test(nobody_is_blamed_if_all_wait_in_one_collective),
+        cmocka_unit_test(a_world_of_one_rank_starts_nccl_only_on_request),
+        cmocka_unit_test(a_hang_costs_auto_seconds_and_only_once),
+        cmocka_unit_test(a_retest_begins_with_what_has_worked),
+        cmocka_unit_test(only_doubt_has_a_restart_test_again),
+        cmocka_unit_test(other_gpus_are_tested),
+        cmocka_unit_test(limits_grow_with_the_job_unless_one_is_given),
+        cmocka_unit_test(each_step_renews_a_short_limit),
+        cmocka_unit_test(wrong_data_stop_auto_unless_a_try_passes),
+        cmocka_unit_test(a_program_that_keeps_the_settings_that_gave_wrong_data_is_stopped),
         cmocka_unit_test(nonsense_from_a_worker_is_harmless),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "common/buffer.h"
 #include "common/text.h"
 #include "launcher/decisions/doctor/checkup_parts.h"
 
@@ -49,8 +50,7 @@ const char *checkup_remedy_for(const char *error) {
         {"NVML error 16", "Have the GPU reset (nvidia-smi -r), or the node rebooted."},
         {"gave no answer", "If nvidia-smi hangs too, reboot the node. If it is only slow, start\n"
                            "nvidia-persistenced, or raise --wait."},
-        {"timed out", "If it is only slow, raise --wait. Otherwise see whether NCCL_P2P_DISABLE=1 or\n"
-                      "NCCL_IB_DISABLE=1 helps."},
+        {"timed out", "If it is only slow, raise --wait. Otherwise look for Xid errors in dmesg."},
     };
     for (size_t i = 0; i < COUNT_OF(remedies); i++)
         if (strstr(error, remedies[i][0]))
@@ -82,6 +82,20 @@ void checkup_choose_gpus(const json_t *facts, struct strings *uuids) {
     }
 }
 
+/* A job may set the same variables itself, but one that does not would get wrong data without a sign. */
+static void judge_workaround(struct topic topic, const json_t *handshake, const char *nccl_failure) {
+    json_t *variables = json_object_get(handshake, "nccl_workaround"), *value = NULL;
+    const char *name = NULL;
+    AUTO_BUFFER remedy = {0};
+    if (strstr(nccl_failure, "timed out"))
+        buffer_add_text(&remedy, "If it is only slow, raise --wait.\n");
+    buffer_add_text(&remedy, "It passed with the following. Export what this machine needs of it:");
+    json_object_foreach (variables, name, value)
+        buffer_printf(&remedy, "\n  %s=%s", name, json_get_text(variables, name, ""));
+    topic_say(topic, json_get_flag(handshake, "nccl_damaged") ? LEVEL_PROBLEM : LEVEL_WARNING, remedy.data,
+              "%s", nccl_failure);
+}
+
 static void judge_trial(struct topic topic, const json_t *facts, const json_t *handshake) {
     const char *error = json_get_text(handshake, "error", NULL);
     const char *nccl_failure = json_get_text(handshake, "nccl_failure", NULL);
@@ -90,6 +104,10 @@ static void judge_trial(struct topic topic, const json_t *facts, const json_t *h
         topic_say(topic, LEVEL_PROBLEM,
                   *remedy ? remedy : "Mend that, and try again with: gpurun --nproc 2 true", "failed: %s",
                   error);
+        return;
+    }
+    if (nccl_failure && json_object_get(handshake, "nccl_workaround")) {
+        judge_workaround(topic, handshake, nccl_failure);
         return;
     }
     if (nccl_failure) {

@@ -6,10 +6,12 @@
 #include "common/layout/encoding.h"
 #include "common/text.h"
 #include "launcher/decisions/handshake/handshake_state.h"
+#include "launcher/decisions/handshake/workaround.h"
 #include "launcher/decisions/nodes/nodes.h"
 
 #define UNREDUCIBLE_SHOWN 4
 #define ODD_SIDES_SHOWN 2
+#define RECALLED_MAX_BYTES 300
 
 static const char *fingerprint_field(const struct handshake *handshake, unsigned rank, const char *field) {
     return json_get_text(json_object_get(handshake->members[rank].arrival, "fingerprint"), field, NULL);
@@ -90,6 +92,57 @@ void handshake_warn_of_gpu_limits(const struct handshake *handshake, struct acti
     }
 }
 
+void handshake_warn_of_workaround(const struct handshake *handshake, struct actions *actions) {
+    const struct gpu_trouble *trouble = &handshake->first_trouble;
+    unsigned workaround = handshake->finding.workaround;
+    AUTO_FREE char *how = workaround_name(workaround);
+    AUTO_FREE char *settings = workaround_spell(workaround);
+    AUTO_CAUSE *notice = cause_new(CAUSE_DEVICE, 0, "%s; it passed %s", trouble->cause->headline, how);
+    if (!trouble->is_timeout)
+        buffer_add(&notice->detail, trouble->cause->detail.data, trouble->cause->detail.size);
+    if (workaround & WORKAROUND_PLAINEST)
+        buffer_printf(&notice->detail, "The plainest transport, which is slow, is sockets alone:\n  %s\n",
+                      settings);
+    const char *risk = trouble->is_damage ? "compute wrong results" : trouble->is_timeout ? "hang" : "fail";
+    buffer_printf(&notice->remedy,
+                  "gpurun does not set that for the program, which may %s unless it does so itself.\n"
+                  "Export what this machine needs, and the handshake uses it from the first try.\n",
+                  risk);
+    if (trouble->is_timeout)
+        buffer_add_text(&notice->remedy, "If NCCL is only slow here, raise --handshake-timeout.\n");
+    actions_publish(actions, cause_to_notice(notice, "warning"));
+}
+
+void handshake_warn_of_giving_up(const struct handshake *handshake, struct actions *actions) {
+    AUTO_FREE char *how = workaround_name(handshake->finding.workaround);
+    AUTO_FREE char *retry = handshake->try > 0 ? format_alloc("; a try %s did not pass either", how) : NULL;
+    actions_warn(actions, "%s%s; going on with the host handshake",
+                 handshake_brief(handshake->first_trouble.cause), retry ? retry : "");
+}
+
+/* The same members go into the handshake's summary and a later cause. */
+static void add_finding(const struct nccl_finding *finding, json_t *facts) {
+    if (!finding->failure)
+        return;
+    json_object_set_new(facts, "nccl_failure", json_from_text(finding->failure));
+    json_object_set_new(facts, "nccl_damaged", json_boolean(finding->is_damaged));
+    if (finding->result == NCCL_PASSED)
+        json_object_set_new(facts, "nccl_workaround", workaround_to_json(finding->workaround));
+}
+
+void handshake_annotate(const void *state, struct cause *cause) {
+    const struct handshake *handshake = state;
+    const struct nccl_finding *finding = &handshake->finding;
+    if (!handshake->passed || !finding->failure || cause->kind == CAUSE_INTERRUPTED)
+        return;
+    AUTO_FREE char *line = text_one_line(finding->failure, RECALLED_MAX_BYTES);
+    AUTO_FREE char *how = workaround_name(finding->workaround);
+    buffer_printf(&cause->remedy, "Before the program started, %s.\n", line);
+    if (finding->result == NCCL_PASSED)
+        buffer_printf(&cause->remedy, "It passed %s, which gpurun did not set for the program.\n", how);
+    add_finding(finding, cause->facts);
+}
+
 /* For each step, the time of the slowest rank. */
 static json_t *step_seconds(const struct handshake *handshake) {
     json_t *seconds = json_object();
@@ -113,8 +166,9 @@ static json_t *nccl_summary(const struct handshake *handshake) {
         if (json_get_integer(handshake->members[rank].finished, "differing", 0) != 0)
             ranks_add(&differing, rank);
     json_t *reduced = json_object_get(first->finished, "reduced");
-    return json_pack("{ss ss ss sI sb so so so}", "library", json_get_text(first->opened, "nccl_library", ""),
-                     "version",
+    return json_pack("{ss? ss ss ss sI sb so so so}", "network",
+                     json_get_text(first->finished, "network", NULL), "library",
+                     json_get_text(first->opened, "nccl_library", ""), "version",
                      nccl_version_name((int)json_get_integer(first->opened, "nccl_version", 0)).text, "gpu",
                      json_get_text(first->opened, "gpu", ""), "driver_version",
                      (json_int_t)json_get_integer(first->opened, "driver_version", 0), "kernel",
@@ -133,7 +187,8 @@ json_t *handshake_summary(const struct handshake *handshake, uint64_t now_usec) 
                   usec_to_seconds(now_usec - handshake->begin_usec));
     if (handshake->nccl_worked)
         json_object_set_new(summary, "nccl", nccl_summary(handshake));
-    if (handshake->nccl_failure)
-        json_object_set_new(summary, "nccl_failure", json_from_text(handshake->nccl_failure));
+    if (handshake->nccl_skipped)
+        json_object_set_new(summary, "nccl_skipped", json_string(handshake->nccl_skipped));
+    add_finding(&handshake->finding, summary);
     return summary;
 }

@@ -4,6 +4,7 @@
 #include "common/gpu/nccl_library.h"
 #include "common/text.h"
 #include "launcher/decisions/handshake/handshake_state.h"
+#include "launcher/decisions/handshake/workaround.h"
 
 #define TEXT_MAX_BYTES 600
 #define LOG_MAX_LINES 12
@@ -12,7 +13,7 @@
 static const char skip_nccl_remedy[] = "To start without testing NCCL, pass --handshake host.\n";
 
 static double timeout_seconds(const struct handshake *handshake) {
-    return usec_to_seconds(handshake->settings->handshake_timeout_usec);
+    return usec_to_seconds(handshake->limit_usec);
 }
 
 static void add_line(struct buffer *out, const char *text) {
@@ -90,12 +91,27 @@ static struct cause *damage_cause(const struct ranks *ranks) {
     struct cause *cause = cause_new(CAUSE_DEVICE, STATUS_UNAVAILABLE,
                                     "%s got wrong data in the NCCL handshake", ranks_name(ranks).text);
     json_object_set_new(cause->facts, "damaged", json_true());
-    buffer_add_text(&cause->remedy,
-                    "A GPU or a link corrupts data, and may be a peer's. Look for Xid errors in dmesg.\n"
-                    "If NCCL_P2P_DISABLE=1 helps, check the machine's PCI ACS and IOMMU settings.\n"
-                    "Export it, since what the script sets comes too late for the handshake.\n");
-    buffer_add_text(&cause->remedy, skip_nccl_remedy);
     return cause;
+}
+
+void handshake_complete_damage(const struct handshake *handshake, const struct gpu_trouble *last,
+                               struct cause *damage) {
+    unsigned workaround = handshake->finding.workaround;
+    AUTO_FREE char *how = workaround_name(workaround);
+    if (workaround && last->is_damage) {
+        buffer_printf(&damage->detail, "That was %s. With the job's own settings:\n  ", how);
+        add_line(&damage->detail, handshake->finding.failure);
+    } else if (workaround) {
+        buffer_printf(&damage->detail, "A try %s did not pass either:\n  ", how);
+        add_line(&damage->detail, handshake_brief(last->cause));
+    }
+    buffer_add_text(&damage->remedy,
+                    "A GPU or a link corrupts data, and may be a peer's. Look for Xid errors in dmesg.\n");
+    if (!workaround && gpu_step_is_collective(last->step))
+        buffer_add_text(&damage->remedy,
+                        "If NCCL_P2P_DISABLE=1 helps, check the machine's PCI ACS and IOMMU settings.\n"
+                        "Export it, since what the script sets comes too late for the handshake.\n");
+    buffer_add_text(&damage->remedy, skip_nccl_remedy);
 }
 
 static bool ranks_share_a_gpu(const struct handshake *handshake, unsigned rank) {
@@ -106,13 +122,14 @@ static bool ranks_share_a_gpu(const struct handshake *handshake, unsigned rank) 
     return false;
 }
 
-static struct cause *failed_ranks(const struct handshake *handshake) {
+static struct gpu_trouble failed_ranks(const struct handshake *handshake) {
     AUTO_RANKS culprits = find_culprits(handshake);
     if (culprits.count == 0)
-        return NULL;
+        return (struct gpu_trouble){0};
     const struct handshake_member *first = &handshake->members[culprits.items[0]];
     struct cause *cause = NULL;
-    if (fault_of(first->failure) == GPU_FAULT_CORRUPT) {
+    bool is_damage = fault_of(first->failure) == GPU_FAULT_CORRUPT;
+    if (is_damage) {
         cause = damage_cause(&culprits);
     } else {
         cause = cause_new(CAUSE_DEVICE, STATUS_UNAVAILABLE, "the NCCL handshake failed on %s while %s",
@@ -126,11 +143,11 @@ static struct cause *failed_ranks(const struct handshake *handshake) {
         buffer_add_text(&cause->remedy, skip_nccl_remedy);
     }
     add_failure(handshake, &culprits, cause);
-    return cause;
+    return (struct gpu_trouble){.cause = cause, .step = first->step, .is_damage = is_damage};
 }
 
 /* Ranks wait for whoever is furthest behind. If all wait in one collective, none can be singled out. */
-static struct cause *stuck_ranks(const struct handshake *handshake) {
+static struct gpu_trouble stuck_ranks(const struct handshake *handshake) {
     struct ranks at_step[GPU_STEP_COUNT] = {0};
     enum gpu_step earliest = GPU_STEP_COUNT;
     for (unsigned rank = 0; rank < handshake->size; rank++) {
@@ -141,11 +158,10 @@ static struct cause *stuck_ranks(const struct handshake *handshake) {
         }
     }
     if (earliest == GPU_STEP_COUNT)
-        return NULL;
+        return (struct gpu_trouble){0};
 
     const struct ranks *behind = &at_step[earliest];
-    bool collective = earliest >= GPU_STEP_INIT && earliest != GPU_STEP_COMPARE;
-    bool nobody = collective && behind->count == handshake->size && handshake->size > 1;
+    bool nobody = gpu_step_is_collective(earliest) && behind->count == handshake->size && handshake->size > 1;
     struct cause *cause =
         cause_new(CAUSE_DEVICE, STATUS_UNAVAILABLE,
                   "the NCCL handshake timed out after %g s with %s still %s", timeout_seconds(handshake),
@@ -164,7 +180,7 @@ static struct cause *stuck_ranks(const struct handshake *handshake) {
                           gpu_step_activity(step));
         ranks_free(&at_step[step]);
     }
-    return cause;
+    return (struct gpu_trouble){.cause = cause, .step = earliest, .is_timeout = true};
 }
 
 static struct cause *mixed_versions(const struct handshake *handshake) {
@@ -215,15 +231,16 @@ static struct cause *wrong_verdicts(const struct handshake *handshake) {
     return cause;
 }
 
-struct cause *handshake_gpu_trouble(const struct handshake *handshake) {
-    struct cause *cause = failed_ranks(handshake);
-    if (!cause)
-        cause = stuck_ranks(handshake);
-    if (cause)
-        return cause;
+struct gpu_trouble handshake_gpu_trouble(const struct handshake *handshake) {
+    struct gpu_trouble trouble = failed_ranks(handshake);
+    if (!trouble.cause)
+        trouble = stuck_ranks(handshake);
+    if (trouble.cause)
+        return trouble;
     if (handshake->stage == HANDSHAKE_STAGE_GPU_EXCHANGE)
-        return wrong_verdicts(handshake);
-    if (handshake->nccl_id.size == 0)
-        return cause_new(CAUSE_DEVICE, STATUS_UNAVAILABLE, "rank 0 sent no NCCL id");
-    return mixed_versions(handshake);
+        return (struct gpu_trouble){wrong_verdicts(handshake), GPU_STEP_COMPARE, .is_damage = true};
+    struct cause *cause = handshake->nccl_id.size == 0
+                              ? cause_new(CAUSE_DEVICE, STATUS_UNAVAILABLE, "rank 0 sent no NCCL id")
+                              : mixed_versions(handshake);
+    return (struct gpu_trouble){.cause = cause, .step = GPU_STEP_LIBRARY};
 }

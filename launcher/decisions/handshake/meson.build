@@ -1,5 +1,8 @@
 launcher_sources += files(
   'handshake.c',
+  'handshake_memory.c',
   'handshake_notices.c',
+  'handshake_program.c',
   'handshake_trouble.c',
+  'workaround.c',
 )

@@ -11,7 +11,8 @@
 #include "launcher/inputs/program.h"
 
 #define HOST_RANKS 2
-#define STAGES 4
+/* The roll call, the verdict, and two for each of three tries of NCCL. */
+#define STAGES 8
 #define SPARE_USEC (10 * USEC_PER_SEC)
 #define REPORT_MAX_BYTES ((size_t)16 << 20)
 #define ERROR_MAX_BYTES 400
@@ -43,6 +44,9 @@ static void build_command(const struct settings *settings, const struct strings 
     strings_add_owned(argv, format_alloc("--devices=%s", uuids->count > 0 ? devices.data : "none"));
     strings_add_owned(argv, format_alloc("--nproc=%zu", uuids->count > 0 ? uuids->count : HOST_RANKS));
     strings_add_owned(argv, format_alloc("--handshake-timeout=%f", usec_to_seconds(stage_usec)));
+    /* A job of one rank leaves NCCL out, but this one is to show that the GPU and the library work. */
+    if (uuids->count == 1 && !text_starts_with(uuids->items[0], "MIG-"))
+        strings_add(argv, "--handshake=nccl");
     if (settings->python)
         strings_add_owned(argv, format_alloc("--python=%s", settings->python));
     if (settings->nccl_library && uuids->count > 0)
@@ -73,6 +77,8 @@ json_t *trial_job_run(const struct settings *settings, const struct strings *uui
                         &capture);
     AUTO_JSON *report = json_loads(buffer_text(&capture.output), 0, NULL);
     const json_t *cause = json_object_get(report, "cause");
+    if (text_equal(json_get_text(cause, "kind", ""), "device") && !json_get_flag(cause, "damaged"))
+        return json_pack("{ss}", "nccl_failure", json_get_text(cause, "summary", ""));
     if (json_is_object(cause))
         return json_pack("{ss ss}", "error", json_get_text(cause, "summary", ""), "remedy",
                          json_get_text(cause, "remedy", ""));
