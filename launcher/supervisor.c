@@ -25,6 +25,7 @@ static void handle(void *context, struct event event) {
     job_clock_skip_pause(&supervisor->clock, now_usec);
     if (supervisor->cluster)
         cluster_complete_event(supervisor->cluster, &event);
+    store_keeper_observe(supervisor->store, &event);
     event.usec = job_clock_read(&supervisor->clock, now_usec);
     job_handle(supervisor->job, &event, &supervisor->actions);
     supervisor->has_news = true;
@@ -152,6 +153,7 @@ static int open_loop(struct supervisor *supervisor) {
 static int open_mechanisms(struct supervisor *supervisor) {
     struct launch *launch = supervisor->launch;
     struct event_sink sink = {supervisor_deliver, supervisor};
+    supervisor->store = store_keeper_new(supervisor->loop, sink);
     int r = relay_new(supervisor->loop, &launch->plan, &launch->log_tree, sink, &supervisor->relay);
     if (r < 0)
         return r;
@@ -217,6 +219,7 @@ int supervisor_run(struct launch *launch, int guardian_pid, int guardian_fd) {
 
     announcer_stop(launch->announcer);
     device_watch_free(supervisor.devices);
+    store_keeper_free(supervisor.store);
     crew_free(supervisor.crew);
     if (supervisor.listener)
         listener_free(supervisor.listener);

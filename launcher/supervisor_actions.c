@@ -56,6 +56,7 @@ static void conclude(struct supervisor *supervisor, bool is_last) {
         reporter_finish(&supervisor->reporter, outcome, report);
     else
         reporter_close_attempt(&supervisor->reporter, outcome, report);
+    store_keeper_end_attempt(supervisor->store);
 }
 
 static void finish(struct supervisor *supervisor) {

@@ -4,6 +4,7 @@
 #include "launcher/consumers/reporter.h"
 #include "launcher/decisions/job/job_clock.h"
 #include "launcher/mechanisms/companions/device_watch.h"
+#include "launcher/mechanisms/companions/store_keeper.h"
 #include "launcher/mechanisms/nodes/cluster.h"
 #include "launcher/mechanisms/ranks/crew.h"
 #include "launcher/mechanisms/ranks/signal_desk.h"
@@ -20,6 +21,7 @@ struct supervisor {
     struct listener *listener;
     struct crew *crew;
     struct device_watch *devices;
+    struct store_keeper *store;
     struct cluster *cluster; /* NULL without peers. */
     struct reporter reporter;
     struct job *job;

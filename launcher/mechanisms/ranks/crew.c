@@ -1,7 +1,6 @@
 #include "launcher/mechanisms/ranks/crew.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -146,7 +145,7 @@ static int open_channel(struct member *member, int *ret_fd) {
     return channel_new(member->crew->loop, ends[0], handlers, &member->channel);
 }
 
-static int start_member(struct crew *crew, const struct attempt *attempt, unsigned local_rank, int null_fd) {
+static int start_member(struct crew *crew, const struct attempt *attempt, unsigned local_rank) {
     const struct launch *launch = crew->launch;
     struct member *member = &crew->members[local_rank];
     int stream_fds[STREAM_COUNT] = {-1, -1};
@@ -183,9 +182,10 @@ static int start_member(struct crew *crew, const struct attempt *attempt, unsign
     r = spawn_process(&(struct spawn){
         .argv = argv.items,
         .environment = environment.items,
-        .stdio = {local_rank == 0 ? STDIN_FILENO : null_fd, out_fd, err_fd},
+        .stdio = {STDIN_FILENO, out_fd, err_fd},
         .passed_fds = {channel_fd, briefing, door_fd},
         .process_group = member->is_in_foreground ? launch->foreground_group : 0,
+        .leaves_terminal = !member->is_in_foreground,
         .ignores_hangup = launch->ignores_hangup,
         .open_files = &launch->open_files,
         .cpus = cpus,
@@ -204,9 +204,8 @@ static int start_members(struct crew *crew, unsigned number, struct failure *fai
         return -1;
     struct attempt attempt = {.number = number,
                               .master_port = plan_has_peers(plan) ? plan->master_port : crew->port.port};
-    AUTO_CLOSE int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
     for (unsigned local_rank = 0; local_rank < crew->count; local_rank++) {
-        int r = null_fd < 0 ? -errno : start_member(crew, &attempt, local_rank, null_fd);
+        int r = start_member(crew, &attempt, local_rank);
         if (r < 0)
             return FAIL(failure, STATUS_INTERNAL, "cannot start rank %u: %s%s",
                         rank_of(&crew->members[local_rank]), strerror(-r),

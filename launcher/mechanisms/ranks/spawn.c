@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -16,6 +17,10 @@ static _Noreturn void become(const struct spawn *spawn, pid_t parent) {
     if (getppid() != parent)
         _exit(STATUS_INTERNAL);
     setpgid(0, spawn->process_group);
+    /* Unlike setsid, this keeps the group in the session, where SIGTSTP can stop it. */
+    int terminal = spawn->leaves_terminal ? open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (terminal >= 0)
+        ioctl(terminal, TIOCNOTTY);
     for (int signo = 1; signo < NSIG; signo++)
         signal(signo, signo == SIGHUP && spawn->ignores_hangup ? SIG_IGN : SIG_DFL);
     for (int fd = 0; fd < 3; fd++)

@@ -10,8 +10,9 @@ struct spawn {
     char *const *argv; /* argv[0] is the path. */
     char *const *environment;
     int stdio[3];
-    int passed_fds[3]; /* They keep their numbers; 0 or -1 for none. */
-    int process_group; /* 0 for one of its own. */
+    int passed_fds[3];    /* They keep their numbers; 0 or -1 for none. */
+    int process_group;    /* 0 for one of its own. */
+    bool leaves_terminal; /* It has no controlling terminal, so reading one does not stop it. */
     bool ignores_hangup;
     sigset_t blocked;
     const struct rlimit *open_files; /* NULL to inherit. */
