@@ -15,7 +15,7 @@
 
 #define SIBLING_NAMES_MAX 100
 
-static int spare_fd = -1;
+static _Thread_local int spare_fd = -1;
 
 void file_keep_spare_descriptor(void) {
     if (spare_fd < 0)
@@ -74,17 +74,30 @@ int file_read_exactly(int fd, void *bytes, size_t size) {
     return 0;
 }
 
-int file_write_all(int fd, const void *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(fd, (const char *)bytes + done, size - done);
+ssize_t file_write_some(int fd, const void *bytes, size_t size) {
+    for (;;) {
+        ssize_t written = write(fd, bytes, size);
         if (written >= 0)
-            done += (size_t)written;
-        else if (errno == EAGAIN)
+            return written;
+        if (errno == EAGAIN)
             poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
         else if (errno != EINTR)
             return -errno;
     }
+}
+
+int file_write_all(int fd, const void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = file_write_some(fd, (const char *)bytes + done, size - done);
+        if (written < 0)
+            return (int)written;
+        done += (size_t)written;
+    }
     return 0;
+}
+
+bool file_is_same(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
 /* /dev/stdout and /dev/fd/N lead to a regular file under a redirection, which must not be renamed over. */
@@ -124,12 +137,14 @@ static int open_sibling(const char *target, char **ret_path) {
     return -EEXIST;
 }
 
-static int replace(const char *path, const void *bytes, size_t size) {
-    if (is_written_in_place(path)) {
-        /* Without O_NONBLOCK, opening a named pipe that nobody reads would never return. */
-        AUTO_CLOSE int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-        return fd < 0 ? -errno : file_write_all(fd, bytes, size);
-    }
+static int write_in_place(const char *path, int mode, const void *bytes, size_t size) {
+    /* Without O_NONBLOCK, opening a named pipe that nobody reads would never return. */
+    AUTO_CLOSE int fd = open(path, O_WRONLY | mode | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    int r = fd < 0 ? -errno : file_write_all(fd, bytes, size);
+    return r == 0 && close(take_fd(&fd)) < 0 ? -errno : r;
+}
+
+static int write_and_rename(const char *path, const void *bytes, size_t size) {
     AUTO_FREE char *target = link_target(path);
     AUTO_FREE char *temporary = NULL;
     AUTO_CLOSE int fd = open_sibling(target, &temporary);
@@ -141,6 +156,15 @@ static int replace(const char *path, const void *bytes, size_t size) {
     if (r < 0)
         unlink(temporary);
     return r;
+}
+
+static int replace(const char *path, const void *bytes, size_t size) {
+    if (is_written_in_place(path))
+        return write_in_place(path, O_APPEND, bytes, size);
+    int r = write_and_rename(path, bytes, size);
+    /* The file is mounted by itself, or its directory is not ours to change. */
+    bool is_fixed = r == -EBUSY || r == -EXDEV || r == -EACCES || r == -EPERM || r == -EROFS;
+    return is_fixed && access(path, W_OK) == 0 ? write_in_place(path, O_TRUNC, bytes, size) : r;
 }
 
 int file_replace(const char *path, const void *bytes, size_t size) {
@@ -160,10 +184,10 @@ int file_check_replaceable(const char *path) {
         return -ENOENT;
     if (stat(path, &status) == 0 ? S_ISDIR(status.st_mode) : text_ends_with(path, "/"))
         return -EISDIR;
-    if (access(path, W_OK) < 0 && errno != ENOENT)
-        return -errno;
-    if (is_written_in_place(path))
+    if (access(path, W_OK) == 0)
         return 0;
+    if (errno != ENOENT)
+        return -errno;
     AUTO_FREE char *target = link_target(path);
     AUTO_FREE char *directory = path_directory(target);
     /* A file without a name cannot be left behind by a signal. Not every file system has them. */

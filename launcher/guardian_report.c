@@ -1,6 +1,7 @@
 #include "launcher/guardian_report.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,13 +12,15 @@
 #include "common/exit_status.h"
 #include "common/files.h"
 #include "common/signal_names.h"
+#include "common/text.h"
 #include "launcher/consumers/announcer.h"
 #include "launcher/consumers/archive.h"
-#include "launcher/consumers/junit.h"
 #include "launcher/consumers/report_json.h"
 #include "launcher/consumers/report_text.h"
+#include "launcher/consumers/result_files.h"
 #include "launcher/decisions/nodes/nodes.h"
 #include "launcher/guardian.h"
+#include "launcher/mechanisms/output/held_copy.h"
 
 #define LAST_WORDS_SECONDS 2
 
@@ -33,6 +36,7 @@ void guardian_report_prepare(struct launch *launch) {
         sizeof(struct standing) + (plan_has_peers(&launch->plan) ? NODES_MAX * sizeof(struct node) : 0);
     void *shared = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     launch->standing = shared == MAP_FAILED ? NULL : shared;
+    launch->held_copy = held_copy_new(launch->plan.local_size);
 }
 
 void guardian_note_attempt(const struct launch *launch, unsigned attempt) {
@@ -86,18 +90,63 @@ static void adopt_job_name(struct launch *launch) {
         memcpy(launch->plan.job, standing->membership.job, sizeof launch->plan.job);
 }
 
-static void write_files(const struct settings *settings, const json_t *report, struct buffer *warnings) {
-    AUTO_BUFFER xml = {0};
-    junit_add(&xml, report);
-    int r = settings->junit ? file_replace(settings->junit, xml.data, xml.size) : 0;
-    if (r < 0)
-        buffer_printf(warnings, "gpurun: warning: cannot write the JUnit file: %s\n", strerror(-r));
-    r = settings->report ? report_write(report, settings->report) : 0;
-    if (r < 0)
-        buffer_printf(warnings, "gpurun: warning: cannot write the report: %s\n", strerror(-r));
+struct leftovers {
+    char *root, *job;
+    unsigned attempt;
+    pid_t supervisor;
+};
+
+static void remove_leftovers(void *data) {
+    const struct leftovers *leftovers = data;
+    archive_remove_unfinished(leftovers->root, leftovers->job, leftovers->attempt, leftovers->supervisor);
 }
 
-static int report_own_failure(const struct launch *launch, const struct cause *cause) {
+static void free_leftovers(void *data) {
+    struct leftovers *leftovers = data;
+    free(leftovers->root);
+    free(leftovers->job);
+    free(leftovers);
+}
+
+static void clean_archive(const struct launch *launch, pid_t supervisor) {
+    AUTO_STRINGS roots = {0};
+    archive_find_roots(&roots);
+    for (size_t i = 0; i < roots.count; i++) {
+        struct leftovers *leftovers = must_alloc(1, sizeof *leftovers);
+        *leftovers = (struct leftovers){must_copy(roots.items[i]), must_copy(launch->plan.job),
+                                        last_attempt(launch), supervisor};
+        file_task_run((struct file_task){.run = remove_leftovers,
+                                         .release = free_leftovers,
+                                         .data = leftovers,
+                                         .patience_usec = FILE_PATIENCE_USEC});
+    }
+}
+
+struct written {
+    struct result_request request;
+    struct buffer *warnings;
+};
+
+static void on_written(void *context, const void *data, bool has_run) {
+    const struct written *written = context;
+    AUTO_FREE char *warning =
+        result_of_task(written->request.kind, written->request.path, data, has_run).warning;
+    AUTO_FREE char *line = warning ? text_one_line(warning, PATH_MAX) : NULL;
+    if (line)
+        buffer_printf(written->warnings, "gpurun: warning: %s\n", line);
+}
+
+static void write_file(struct result_request request, struct buffer *warnings) {
+    if (!request.path)
+        return;
+    struct file_task task = result_task(request);
+    task.end = on_written;
+    task.context = &(struct written){request, warnings};
+    file_task_run(task);
+}
+
+/* `supervisor` is 0 if there was none. */
+static int report_own_failure(const struct launch *launch, const struct cause *cause, pid_t supervisor) {
     const struct plan *plan = &launch->plan;
     unsigned attempt = last_attempt(launch);
     AUTO_FREE struct rank_record *records = must_alloc(plan->world_size, sizeof *records);
@@ -105,8 +154,14 @@ static int report_own_failure(const struct launch *launch, const struct cause *c
         .exit_code = cause->exit_code, .attempt = attempt, .cause = cause, .ranks = records};
     AUTO_JSON *report = report_build(plan, &outcome);
     AUTO_BUFFER text = {0};
+    held_copy_add(launch->held_copy, &text);
     report_text_add(&text, report);
-    write_files(plan->settings, report, &text);
+    struct result_request request = {
+        .kind = RESULT_JUNIT, .path = plan->settings->junit, .report = report, .dead_writer = supervisor};
+    write_file(request, &text);
+    request.kind = RESULT_REPORT;
+    request.path = plan->settings->report;
+    write_file(request, &text);
     reported_status = cause->exit_code;
     say_last_words(plan, &text);
     /* Other nodes speak for the job, also where this one has yet to meet them. */
@@ -134,18 +189,14 @@ int guardian_report_lost_supervisor(struct launch *launch, pid_t supervisor, int
         cause = node_explain_loss(plan, nodes_self(plan), "is lost", why);
         buffer_truncate(&cause->remedy, 0);
     }
-    if (plan->settings->report)
-        file_remove_unfinished(plan->settings->report, supervisor);
-    if (plan->settings->junit)
-        file_remove_unfinished(plan->settings->junit, supervisor);
-    archive_remove_unfinished(plan->job, last_attempt(launch), supervisor);
-    return report_own_failure(launch, cause);
+    clean_archive(launch, supervisor);
+    return report_own_failure(launch, cause, supervisor);
 }
 
 void guardian_report_late_death(struct launch *launch, pid_t supervisor, int job_status, int signo) {
     const struct plan *plan = &launch->plan;
     adopt_job_name(launch);
-    archive_remove_unfinished(plan->job, last_attempt(launch), supervisor);
+    clean_archive(launch, supervisor);
     AUTO_BUFFER text = {0};
     buffer_printf(
         &text,
@@ -158,5 +209,5 @@ void guardian_report_late_death(struct launch *launch, pid_t supervisor, int job
 int guardian_report_no_supervisor(const struct launch *launch, const char *what) {
     AUTO_CAUSE *cause =
         cause_new(CAUSE_START, STATUS_INTERNAL, "cannot start the supervisor: %s: %s", what, strerror(errno));
-    return report_own_failure(launch, cause);
+    return report_own_failure(launch, cause, 0);
 }

@@ -1,6 +1,7 @@
 /* gpurun report: shows a kept failure again. */
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -73,33 +74,46 @@ static json_t *load_report(const char *path, struct failure *failure) {
     return NULL;
 }
 
-static json_t *find_report(const char *job, struct failure *failure) {
+/* The logs are beside a kept report, even if they have been moved since it was written. */
+static json_t *load_kept(const char *directory, bool takes_attempt, char **ret_logs,
+                         struct failure *failure) {
+    AUTO_FREE char *path = archive_find_report(directory);
+    AUTO_FREE char *attempt =
+        takes_attempt && access(path, F_OK) < 0 ? archive_find_last_attempt(directory) : NULL;
+    AUTO_FREE char *attempt_path = attempt ? archive_find_report(attempt) : NULL;
+    free(*ret_logs);
+    *ret_logs = must_copy(attempt ? attempt : directory);
+    return load_report(attempt ? attempt_path : path, failure);
+}
+
+/* `*ret_logs` stays NULL if only the report knows where its logs are. */
+static json_t *find_report(const char *job, char **ret_logs, struct failure *failure) {
     struct stat status;
-    if (job && stat(job, &status) == 0) {
-        AUTO_FREE char *path = S_ISDIR(status.st_mode) ? archive_find_report(job) : must_copy(job);
-        return load_report(path, failure);
-    }
+    if (job && stat(job, &status) == 0)
+        return S_ISDIR(status.st_mode) ? load_kept(job, true, ret_logs, failure) : load_report(job, failure);
     AUTO_STRINGS directories = {0};
     archive_list(&directories);
-    for (size_t i = 0; i < directories.count; i++) {
-        if (job && !text_starts_with(path_name(directories.items[i]), job))
-            continue;
-        AUTO_FREE char *path = archive_find_report(directories.items[i]);
-        AUTO_JSON *report = load_report(path, failure);
-        if (report && (job || text_equal(json_get_text(report, "status", ""), "failed")))
-            return json_incref(report);
+    /* A job's last report may be in another root than its attempts. */
+    for (int takes_attempt = 0; takes_attempt <= (job != NULL); takes_attempt++) {
+        for (size_t i = 0; i < directories.count; i++) {
+            if (job && !text_starts_with(path_name(directories.items[i]), job))
+                continue;
+            AUTO_JSON *report = load_kept(directories.items[i], takes_attempt, ret_logs, failure);
+            if (report && (job || text_equal(json_get_text(report, "status", ""), "failed")))
+                return json_incref(report);
+        }
     }
     if (job)
         failure_set(
             failure, STATUS_USAGE,
-            "%s is neither a file nor one of the last %d failed jobs; for running ones see gpurun status",
-            job, ARCHIVE_JOBS_MAX);
+            "%s is neither a file nor a failed job whose logs are kept; for running ones see gpurun status",
+            job);
     else
         failure_set(failure, 1, "no failed job is on record");
     return NULL;
 }
 
-static int read_log(const json_t *report, const char *rank_text, struct buffer *log,
+static int read_log(const json_t *report, const char *directory, const char *rank_text, struct buffer *log,
                     struct failure *failure) {
     long long world_size = json_get_integer(report, "world_size", 0);
     uint64_t rank = 0;
@@ -107,8 +121,8 @@ static int read_log(const json_t *report, const char *rank_text, struct buffer *
         return FAIL(failure, STATUS_USAGE, "--rank: expected 0 to %lld, not '%s'", world_size - 1, rank_text);
     if (!json_get_text(report, "log_dir", NULL))
         return FAIL(failure, 1, "that job kept no logs");
-    AUTO_FREE char *path =
-        format_alloc("%s/rank%u.log", json_get_text(report, "log_dir", ""), (unsigned)rank);
+    AUTO_FREE char *path = format_alloc(
+        "%s/rank%u.log", directory ? directory : json_get_text(report, "log_dir", ""), (unsigned)rank);
     int r = file_read(path, KEPT_FILE_MAX_BYTES, log);
     const char *host = results_find_host(report, (unsigned)rank);
     if (r == -ENOENT && json_get_integer(report, "nodes", 1) > 1)
@@ -127,11 +141,12 @@ int command_report(UNUSED int argc, char **argv) {
         return failure_print(&failure);
     if (request.wants_help)
         return print_text(help);
-    AUTO_JSON *report = find_report(request.job, &failure);
+    AUTO_FREE char *directory = NULL;
+    AUTO_JSON *report = find_report(request.job, &directory, &failure);
     if (!report)
         return failure_print(&failure);
     AUTO_BUFFER text = {0};
-    if (request.rank && read_log(report, request.rank, &text, &failure) < 0)
+    if (request.rank && read_log(report, directory, request.rank, &text, &failure) < 0)
         return failure_print(&failure);
     if (request.rank)
         return print_bytes(text.data, text.size);

@@ -1,4 +1,5 @@
 /* gpurun [OPTIONS] PROGRAM: prepares the launch, refuses bad input, and hands over to the guardian. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,9 +68,12 @@ static int find_own_files(struct launch *launch, struct strings *notes, struct f
     return 0;
 }
 
+/* A disk that does not answer now may do so by the end of the job. */
 static int check_output(const char *option, const char *path, struct failure *failure) {
-    int r = path ? file_check_replaceable(path) : 0;
-    return r < 0 ? FAIL(failure, STATUS_USAGE, "%s: cannot write %s: %s", option, path, strerror(-r)) : 0;
+    int r = path ? file_call(file_check_replaceable, path) : 0;
+    return r < 0 && r != -ETIMEDOUT
+               ? FAIL(failure, STATUS_USAGE, "%s: cannot write %s: %s", option, path, strerror(-r))
+               : 0;
 }
 
 static int prepare(struct launch *launch, struct strings *notes, struct failure *failure) {
@@ -160,9 +164,7 @@ static int launch_job(struct options *options) {
         AUTO_FREE char *note = format_alloc("the ranks' log files are in %s", launch.log_tree.root);
         print_note(note);
     }
-    int status = guardian_run(&launch);
-    log_tree_clean(&launch.log_tree);
-    return status;
+    return guardian_run(&launch);
 }
 
 static int print_completion(const char *shell) {

@@ -1,10 +1,6 @@
 #include "launcher/consumers/report_json.h"
 
-#include <errno.h>
-#include <string.h>
-
 #include "common/clock.h"
-#include "common/files.h"
 #include "common/text.h"
 #include "launcher/decisions/job/rank_results.h"
 #include "launcher/decisions/nodes/nodes.h"
@@ -26,12 +22,7 @@ json_t *report_build(const struct plan *plan, const struct outcome *outcome) {
     return report;
 }
 
-char *report_dump(const json_t *report) {
+void report_add_json(struct buffer *out, const json_t *report) {
     AUTO_FREE char *json = json_dumps(report, REPORT_JSON_STYLE);
-    return json ? format_alloc("%s\n", json) : NULL;
-}
-
-int report_write(const json_t *report, const char *path) {
-    AUTO_FREE char *text = report_dump(report);
-    return text ? file_replace(path, text, strlen(text)) : -ENOMEM;
+    buffer_printf(out, "%s\n", json ? json : "null");
 }

@@ -1,19 +1,15 @@
 #include "launcher/consumers/webhook.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <systemd/sd-id128.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "common/files.h"
 #include "common/text.h"
-#include "launcher/consumers/archive.h"
-#include "launcher/consumers/report_json.h"
 #include "launcher/consumers/slack_text.h"
+#include "launcher/consumers/undelivered.h"
 #include "launcher/mechanisms/companions/courier.h"
 
 #define EVENT_FORMAT 1
@@ -36,8 +32,8 @@ struct webhook {
 
     json_t *report;
     char *final_body;
-    char *kept_path;
-    int keep_error;
+    struct undelivered *undelivered;
+    char *delivery_problem;
 };
 
 PRINTF_LIKE(2, 3) static void warn(const struct webhook *webhook, const char *format, ...) {
@@ -153,40 +149,22 @@ void webhook_leave(struct webhook *webhook, const json_t *report) {
     post_report(webhook, "left", report);
 }
 
-static void keep_body(struct webhook *webhook) {
-    AUTO_FREE char *directory = webhook->kept_path ? NULL : archive_open_job(webhook->plan->job);
-    if (!directory)
-        return;
-    webhook->kept_path = format_alloc("%s/undelivered.json", directory);
-    webhook->keep_error = -file_replace(webhook->kept_path, webhook->final_body, strlen(webhook->final_body));
-    chmod(webhook->kept_path, 0600);
-}
-
-/* A chat message holds only part of the report, and a job without logs has left no other copy. */
-static void keep_report(const struct webhook *webhook, const char *directory) {
-    AUTO_FREE char *path = archive_report_path(directory, true);
-    if (access(path, F_OK) < 0 && report_write(webhook->report, path) == 0)
-        chmod(path, 0600);
+static void on_kept(void *context, const char *path, const char *problem) {
+    const struct webhook *webhook = context;
+    warn(webhook, "cannot deliver the report to %s (%s)%s%s", webhook->target->parts.origin,
+         webhook->delivery_problem, path ? "; it is kept in " : ", nor keep it: ", path ? path : problem);
 }
 
 static void on_closed(void *context, const char *problem) {
     struct webhook *webhook = context;
     webhook->is_done = true;
     loop_arm_timer(webhook->timer, USEC_NEVER);
-    if (problem)
-        keep_body(webhook);
-    AUTO_FREE char *directory = webhook->kept_path ? path_directory(webhook->kept_path) : NULL;
-    if (problem && directory && webhook->keep_error == 0) {
-        keep_report(webhook, directory);
-        warn(webhook, "cannot deliver the report to %s (%s); it is kept in %s", webhook->target->parts.origin,
-             problem, webhook->kept_path);
-    } else if (problem) {
-        warn(webhook, "cannot deliver the report to %s (%s), nor keep it: %s", webhook->target->parts.origin,
-             problem, directory ? strerror(webhook->keep_error) : "no directory for logs is writable");
-    } else if (directory) {
-        unlink(webhook->kept_path);
-        rmdir(directory);
+    if (!problem) {
+        undelivered_discard(webhook->undelivered);
+        return;
     }
+    webhook->delivery_problem = must_copy(problem);
+    undelivered_keep(webhook->undelivered, webhook->final_body, webhook->report, on_kept, webhook);
 }
 
 static void on_outage(void *context, const char *problem) {
@@ -198,7 +176,7 @@ static void on_outage(void *context, const char *problem) {
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context) {
     struct webhook *webhook = context;
     if (webhook->report) {
-        keep_body(webhook);
+        undelivered_keep_meanwhile(webhook->undelivered, webhook->final_body);
         return 0;
     }
     free(post(webhook, LETTER_PERISHABLE, "heartbeat", json_pack("{ss}", "state", webhook->state)));
@@ -213,6 +191,8 @@ struct webhook *webhook_new(sd_event *loop, const struct plan *plan, const struc
         .plan = plan, .target = target, .relay = relay, .began_usec = began_usec, .is_speaker = true};
     /* Below the messages, so that the shortest period starves nothing. */
     int r = loop_add_timer(loop, PRIORITY_OUTPUT, on_timer, webhook, &webhook->timer);
+    if (r >= 0)
+        r = undelivered_new(loop, plan, &webhook->undelivered);
     if (r >= 0)
         r = courier_new(loop, target, (struct courier_handlers){on_outage, on_closed, webhook},
                         &webhook->courier);
@@ -235,7 +215,7 @@ void webhook_close_by(struct webhook *webhook, uint64_t deadline_usec) {
 }
 
 bool webhook_is_done(const struct webhook *webhook) {
-    return webhook->is_done;
+    return webhook->is_done && undelivered_is_idle(webhook->undelivered);
 }
 
 void webhook_free(struct webhook *webhook) {
@@ -245,6 +225,7 @@ void webhook_free(struct webhook *webhook) {
     loop_remove(&webhook->timer);
     json_decref(webhook->report);
     free(webhook->final_body);
-    free(webhook->kept_path);
+    undelivered_free(webhook->undelivered);
+    free(webhook->delivery_problem);
     free(webhook);
 }

@@ -7,6 +7,7 @@
 #include "launcher/inputs/briefing.h"
 #include "launcher/mechanisms/output/log_tree.h"
 
+struct held_copy;
 struct standing;
 
 struct launch {
@@ -14,7 +15,8 @@ struct launch {
     struct briefing *briefing;
     struct announcer *announcer;
     struct log_tree log_tree;
-    struct standing *standing; /* Shared by the guardian and the supervisor; may be NULL. */
+    struct standing *standing; /* Shared by the guardian and the supervisor, like the next. May be NULL. */
+    struct held_copy *held_copy;
     /* If set, no rank can start, the user has been told why, and only the other nodes have yet to hear. */
     const struct failure *refusal;
     char *worker_path;

@@ -2,11 +2,17 @@
 
 import json
 import os
+import signal
 import stat
+import subprocess
+import sys
+import time
 from pathlib import Path
 
+import pytest
 from harness import GPURUN
-from process_tree import IDLE, assert_nothing_left
+from process_tree import IDLE, assert_nothing_left, supervisor_of
+from slow_disk import needs_mounts, start_after
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n'
 # Rank 1 fails, and rank 0 answers SIGTERM with a traceback of its own.
@@ -41,20 +47,124 @@ def test_successful_job_keeps_nothing(gpurun):
     assert_nothing_left(gpurun)
 
 
-def test_only_the_newest_twenty_jobs_are_kept(gpurun):
-    root = gpurun.directory / "state" / "gpurun"
-    for age, name in enumerate([f"{number:06x}" for number in range(25)] + ["my-notes"]):
-        (root / name).mkdir(parents=True)
-        os.utime(root / name, (1e9 - age, 1e9 - age))
-    job = gpurun.run("false").report["job"]
-    assert {path.name for path in root.iterdir()} == {job, "my-notes", *(f"{n:06x}" for n in range(19))}
+def set_age(path, days):
+    for each in (*path.rglob("*"), path):
+        os.utime(each, (time.time() - days * 24 * 3600,) * 2)
 
 
-def test_only_the_last_three_restarted_attempts_are_kept(gpurun):
+def keep(gpurun, name, days, size=0, mark=None):
+    """Makes a kept job of that age. Its log takes no room, whatever its size."""
+    log = gpurun.write(f"state/gpurun/{name}/attempt0/rank0.log", "")
+    os.truncate(log, size)
+    set_age(log.parents[1], days)
+    if mark is not None:
+        set_age(gpurun.write(f"state/gpurun/{name}/.running-1-another-host", ""), mark)
+        os.utime(log.parents[1], (log.stat().st_mtime,) * 2)
+
+
+def left_by_a_failure(gpurun):
+    logs = Path(gpurun.run("false").report["log_dir"])
+    return {path.name for path in logs.parent.iterdir() if path != logs}
+
+
+def test_a_sweep_of_hundreds_keeps_its_logs_for_thirty_days(gpurun):
+    recent = {f"{number:06x}" for number in range(500)}
+    for name in recent:
+        keep(gpurun, name, days=29, size=1 << 20)
+    keep(gpurun, "aaaaaa", days=31)
+    keep(gpurun, "my-notes", days=400)
+    assert left_by_a_failure(gpurun) == {*recent, "my-notes"}
+
+
+def test_the_oldest_jobs_go_when_the_logs_take_too_much_room(gpurun):
+    for days in range(1, 6):
+        keep(gpurun, f"{days:06x}", days, size=600 << 20)
+    assert left_by_a_failure(gpurun) == {"000001", "000002", "000003"}
+
+
+def test_a_job_that_has_only_just_failed_is_kept_whatever_its_size(gpurun):
+    keep(gpurun, "aaaaaa", days=0, size=3 << 30)
+    assert left_by_a_failure(gpurun) == {"aaaaaa"}
+
+
+def test_a_job_on_another_host_is_kept_while_it_renews_its_mark(gpurun):
+    keep(gpurun, "aaaaaa", days=90, size=3 << 30, mark=1)
+    keep(gpurun, "dead00", days=90, mark=8)
+    assert left_by_a_failure(gpurun) == {"aaaaaa"}
+
+
+def test_a_running_job_keeps_its_logs_however_old_they_are(gpurun):
+    script = "[ $TORCHELASTIC_RESTART_COUNT = 1 ] || { echo rare; exit 1; }; read line"
+    job = gpurun.start("--max-restarts", 1, "sh", "-c", script, stdin=subprocess.PIPE)
+    job.wait_for("attempt0")
+    (logs,) = (gpurun.directory / "state/gpurun").iterdir()
+    set_age(logs, 400)
+    assert left_by_a_failure(gpurun) == {logs.name}
+    assert gpurun.run("report", logs.name, "--rank", 0).stdout == "rare\n"
+    job.process.communicate(b"\n")
+    assert (job.finish().status, os.listdir(logs)) == (0, ["attempt0"])
+    set_age(logs, 400)
+    assert logs.name not in left_by_a_failure(gpurun)
+
+
+def test_every_restarted_attempt_is_kept(gpurun):
     result = gpurun.run("--max-restarts", 4, "sh", "-c", "echo try $TORCHELASTIC_RESTART_COUNT; exit 1")
     logs = Path(result.report["log_dir"])
     kept = {str(path.parent.relative_to(logs)): path.read_text() for path in logs.rglob("rank0.log")}
-    assert kept == {"attempt1": "try 1\n", "attempt2": "try 2\n", "attempt3": "try 3\n", ".": "try 4\n"}
+    assert kept == {".": "try 4\n", **{f"attempt{number}": f"try {number}\n" for number in range(4)}}
+
+
+@pytest.mark.parametrize("variable", ["CI", "KUBERNETES_SERVICE_HOST"])
+def test_the_culprits_traceback_is_shown_whole_where_the_logs_go_with_the_job(gpurun, variable):
+    crash = subprocess.run(
+        [sys.executable, "-c", "import json; json.loads('{')"], capture_output=True, check=False
+    )
+    traceback = gpurun.write("traceback", crash.stderr.decode()).read_text()
+    result = gpurun.run("--nproc", 3, "sh", "-c", "cat traceback >&2; exit 1", env={variable: "true"})
+    whole, report = result.stderr.split("gpurun: rank")
+    assert whole.count(traceback) == 1 and "in loads" in traceback and "in loads" not in report
+
+
+@pytest.mark.parametrize(("value", "count"), [("true", 2), ("false", 1)])
+def test_the_victims_tracebacks_stay_folded_there(gpurun, value, count):
+    result = fail(gpurun, env={"CI": value})
+    assert result.stderr.count("Traceback") == count and "the echo" not in result.stderr
+
+
+def test_what_is_held_back_survives_the_death_of_the_supervisor(gpurun):
+    gpurun.write("traceback", f"[rank0]: {TRACEBACK}ValueError: held back\n")
+    # The supervisor has read the traceback by the time it passes on the answer to a later question.
+    script = f"cat traceback >&2; echo first; read line; echo second; {IDLE}"
+    job = gpurun.start("sh", "-c", script, stdin=subprocess.PIPE)
+    job.wait_for("first")
+    job.process.stdin.close()
+    job.wait_for("second")
+    assert job.stderr == ""
+    os.kill(supervisor_of(job), signal.SIGKILL)
+    assert job.finish().stderr.startswith(
+        f"[rank0]: {TRACEBACK}ValueError: held back\ngpurun: the supervisor"
+    )
+
+
+@needs_mounts
+def test_logs_move_to_the_temporary_directory_if_the_home_is_full(gpurun):
+    mounts = "mkdir state && mount -t tmpfs -o size=4k none state"
+    result = start_after(gpurun, mounts, "sh", "-c", "seq 10000; exit 3").finish()
+    assert Path(result.report["log_dir"], "rank0.log").read_text() == result.stdout
+    assert result.status == 3 and "state/gpurun: No space left on device" in result.stderr
+
+
+@needs_mounts
+@pytest.mark.parametrize("directory", ["rw", "ro"])
+def test_report_and_junit_reach_files_that_are_mounted(gpurun, directory):
+    files = [gpurun.write(name, "old" * 10000) for name in ("report", "junit")]
+    mounts = f"""mkdir dev && mount -t tmpfs none dev && touch dev/report dev/junit &&
+        mount -o remount,{directory} dev &&
+        mount --bind report dev/report && mount --bind junit dev/junit"""
+    result = start_after(gpurun, mounts, "--report", "dev/report", "--junit", "dev/junit", "false").finish()
+    assert (result.status, "warning" in result.stderr) == (1, False)
+    assert json.loads(files[0].read_text())["exit_code"] == 1
+    assert files[1].read_text().endswith("</testsuites>\n")
 
 
 def test_log_is_bounded_and_says_what_it_lacks(gpurun):

@@ -138,23 +138,85 @@ def test_head_on_both_streams_ends_a_python_job_quietly(gpurun):
     assert (result.status, result.report["log_dir"]) == (141, None)
 
 
-def test_full_disk_costs_one_warning(gpurun):
-    with open("/dev/full", "wb") as full:
-        result = gpurun.run("--nproc", 2, "seq", 100000, stdout=full)
-    assert result.status == 0
-    assert result.stderr.count("\n") == 1 and "No space left on device" in result.stderr
+@pytest.mark.parametrize("program", ["echo one line", "printf unfinished", "yes", "flood.py"])
+def test_output_that_cannot_be_written_fails_the_job(gpurun, program):
+    gpurun.write("flood.py", "while True: print('y' * 100)")
+    result = run_pipeline(gpurun, f"--nproc 2 {program} >/dev/full")
+    assert (result.status, result.verdict) == (1, ("output", []))
+    assert "cannot write the ranks' output to standard output: No space left on device" in result.stderr
 
 
-def test_output_resumes_when_the_file_has_room_again(gpurun):
+def test_standard_error_that_cannot_be_written_fails_the_job(gpurun):
+    result = run_pipeline(gpurun, "sh -c 'echo important >&2' 2>/dev/full")
+    assert (result.status, result.verdict) == (1, ("output", []))
+
+
+def test_gpuruns_own_words_may_be_lost(gpurun):
+    result = run_pipeline(gpurun, "--max-restarts 1 sh -c '[ $TORCHELASTIC_RESTART_COUNT = 1 ]' 2>/dev/full")
+    assert (result.status, result.verdict) == (0, None)
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        ("--redirects 1 seq 50000", 1),
+        ("--redirects 1 yes", 1),
+        ("--tee 1 seq 50000 >out", 1),
+        ("--tee 1 seq 50000 >/dev/null", 1),
+        ("--tee 1 seq 50000 | cat >/dev/null", 0),
+        ("--tee 1 seq 9 >/dev/full", 0),
+    ],
+)
+def test_a_stream_with_a_log_file_fails_the_job_if_no_copy_is_whole(gpurun, options, status):
+    command = f"prlimit --fsize=100000 {GPURUN} --log-dir logs {options}"
+    result = gpurun.run("-o", "pipefail", "-c", command, program="bash")
+    assert (result.status, result.verdict) == (status, ("output", []) if status else None)
+    assert "warning: cannot write" in result.stderr
+
+
+def start_on_a_full_file(gpurun, *args):
     path = gpurun.directory / "limited"
     path.write_bytes(bytes(1 << 20))
-    script = "echo lost; until [ -e go ]; do sleep 0.02; done; echo kept"
     with path.open("ab") as limited:
-        job = gpurun.start("--fsize=1048576", GPURUN, "sh", "-c", script, program="prlimit", stdout=limited)
+        return path, gpurun.start("--fsize=1048576", GPURUN, *args, program="prlimit", stdout=limited)
+
+
+def test_nothing_is_lost_if_the_file_soon_has_room_again(gpurun):
+    path, job = start_on_a_full_file(
+        gpurun, "sh", "-c", "echo early; until [ -e go ]; do sleep 0.02; done; echo late"
+    )
     job.wait_for("warning")
     path.write_bytes(b"")
+    wait_for_file(path)
     (gpurun.directory / "go").touch()
-    assert (job.finish().status, path.read_text()) == (0, "kept\n")
+    assert (job.finish().status, path.read_text()) == (0, "early\nlate\n")
+
+
+def test_a_rank_that_bears_a_failed_write_goes_on_and_loses_only_that(gpurun):
+    gpurun.write(
+        "logs.py",
+        """
+        import os, sys, time
+        count = 0
+        try:
+            while True:
+                count += os.write(1, b"x" * 99 + b"\\n")
+        except OSError:
+            print("refused", file=sys.stderr)
+        while True:
+            try:
+                os.write(1, b"%d\\n" % count)
+                break
+            except OSError:
+                time.sleep(0.01)
+        """,
+    )
+    path, job = start_on_a_full_file(gpurun, "logs.py")
+    job.wait_for("refused")
+    path.write_bytes(b"")
+    assert job.finish().status == 0
+    *lines, count = path.read_text().splitlines()
+    assert lines == ["x" * 99] * (int(count) // 100)
 
 
 @pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])

@@ -65,7 +65,7 @@ def test_the_guardian_says_when_it_cannot_write_the_report(gpurun):
     job = gpurun.start("--report", "/dev/full", "sh", "-c", f"echo up; {IDLE}")
     job.wait_for("up")
     os.kill(supervisor_of(job), signal.SIGKILL)
-    assert "cannot write the report: No space left on device" in job.finish().stderr
+    assert "cannot write the report /dev/full: No space left on device" in job.finish().stderr
 
 
 def test_the_supervisors_death_after_the_job_is_mentioned(gpurun):

@@ -70,6 +70,10 @@ struct console_source *console_add_source(struct console *console, unsigned rank
     return source;
 }
 
+void console_let_ask(struct console_source *source) {
+    source->may_ask = true;
+}
+
 static bool shares_line(const struct console *console, const struct console_source *source) {
     const struct console_source *owner = console->owner;
     if (owner == source)

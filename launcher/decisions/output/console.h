@@ -24,6 +24,8 @@ void console_free(struct console *console);
  * each of its lines, and may be NULL. */
 struct console_source *console_add_source(struct console *console, unsigned rank, bool may_ask,
                                           const char *prefix);
+/* For a rank that turns out to have prompts. */
+void console_let_ask(struct console_source *source);
 
 void console_write(struct console *console, struct console_source *source, const char *bytes, size_t size,
                    uint64_t now_usec);

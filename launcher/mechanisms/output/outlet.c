@@ -1,34 +1,51 @@
 #include "launcher/mechanisms/output/outlet.h"
 
+#include <errno.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "common/memory.h"
+#include "common/files.h"
+#include "common/text.h"
+
+#define WARNING_MAX_BYTES 2000
+
+bool outlet_is_file(const struct outlet *outlet) {
+    return !outlet->is_terminal && !S_ISFIFO(outlet->status.st_mode) && !S_ISSOCK(outlet->status.st_mode);
+}
+
+bool outlet_is_lossy(const struct outlet *outlet) {
+    bool is_null = S_ISCHR(outlet->status.st_mode) && outlet->status.st_rdev == makedev(1, 3);
+    return is_null || outlet->has_dropped || outlet->state.error != 0;
+}
 
 static void emit(void *context, const char *bytes, size_t size) {
-    writer_add(((struct outlet *)context)->writer, bytes, size);
+    struct outlet *outlet = context;
+    bool is_only_copy = outlet->has_only_copy && !outlet->is_saying && outlet_is_file(outlet);
+    if (!is_only_copy && outlet->state.error != 0 && outlet->state.is_full)
+        outlet->has_dropped |= !outlet->is_saying;
+    else
+        writer_add(outlet->writer, bytes, size, is_only_copy);
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-int outlets_open(struct outlets *outlets, int wake_fd) {
-    struct stat out, err;
-    bool is_shared =
-        fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 && is_same_file(&out, &err);
-    outlets->wake_fd = wake_fd;
+int outlets_open(struct outlets *outlets, struct file_queues *queues) {
+    struct outlet *out = &outlets->items[STREAM_OUT], *err = &outlets->items[STREAM_ERR];
+    bool is_shared = fstat(STDOUT_FILENO, &out->status) == 0 && fstat(STDERR_FILENO, &err->status) == 0 &&
+                     file_is_same(&out->status, &err->status);
+    out->name = "standard output";
+    err->name = "standard error";
+    outlets->queues = queues;
     outlets->count = is_shared ? 1 : STREAM_COUNT;
     for (unsigned i = 0; i < outlets->count; i++) {
         struct outlet *outlet = &outlets->items[i];
+        struct file_queue *queue = NULL;
         outlet->fd = STDOUT_FILENO + (int)i;
         outlet->is_terminal = isatty(outlet->fd);
         outlet->console = console_new(outlet->is_terminal, emit, outlet);
-        int r = writer_new(outlet->fd, wake_fd, &outlet->writer);
+        int r = file_queue_new_for_stream(queues, &queue);
         if (r < 0)
             return r;
+        outlet->writer = writer_new(queue, outlet->fd);
     }
     return 0;
 }
@@ -37,27 +54,37 @@ struct outlet *outlets_for(struct outlets *outlets, enum stream stream) {
     return &outlets->items[stream < outlets->count ? stream : 0];
 }
 
+void outlets_review(struct outlets *outlets, struct outlet *outlet) {
+    bool was_full = outlet->is_full;
+    outlet->state = writer_review(outlet->writer);
+    outlet->is_full = outlet->state.is_full && outlet->state.error == 0;
+    if (was_full && !outlet->is_full)
+        console_restart_waits(outlet->console, clock_now_usec());
+    if (outlet->state.error == 0 || outlet->state.error == EPIPE || outlet->has_warned)
+        return;
+    outlet->has_warned = true;
+    outlets_warn(outlets, "cannot write to %s: %s", outlet->name, strerror(outlet->state.error));
+}
+
+void outlets_say_on(struct outlets *outlets, enum stream stream, const char *text) {
+    struct outlet *outlet = outlets_for(outlets, stream);
+    outlet->is_saying = true;
+    console_say(outlet->console, text);
+    outlet->is_saying = false;
+    file_queues_wake(outlets->queues);
+}
+
 void outlets_say(struct outlets *outlets, const char *text) {
-    console_say(outlets_for(outlets, STREAM_ERR)->console, text);
-    eventfd_write(outlets->wake_fd, 1);
+    outlets_say_on(outlets, STREAM_ERR, text);
 }
 
-bool outlets_say_at(struct outlets *outlets, const char *path, const char *text) {
-    struct stat wanted, own;
-    if (stat(path, &wanted) < 0)
-        return false;
-    for (struct outlet *outlet = outlets->items; outlet < outlets->items + outlets->count; outlet++) {
-        if (fstat(outlet->fd, &own) == 0 && is_same_file(&own, &wanted)) {
-            console_say(outlet->console, text);
-            return true;
-        }
-    }
-    return false;
-}
-
-void outlets_warn(struct outlets *outlets, const char *unwritable, int error) {
-    AUTO_FREE char *line =
-        format_alloc("gpurun: warning: cannot write %s: %s\n", unwritable, strerror(error));
+void outlets_warn(struct outlets *outlets, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *text = format_alloc_v(format, arguments);
+    va_end(arguments);
+    AUTO_FREE char *plain = text_one_line(text, WARNING_MAX_BYTES);
+    AUTO_FREE char *line = format_alloc("gpurun: warning: %s\n", plain);
     outlets_say(outlets, line);
 }
 

@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+
+#include "launcher/mechanisms/output/stream_pipe.h"
 
 #define CHUNK_BYTES ((size_t)64 << 10)
 /* The largest pipe that a process can make without privilege, which bounds a drain. */
@@ -12,9 +15,21 @@
 #define HISTORY_BYTES ((size_t)128 << 10)
 
 void tap_close(struct tap *tap) {
-    tap->is_paused = false;
+    tap->is_paused = tap->is_broken = false;
     loop_remove(&tap->source);
     close_fd(&tap->fd);
+}
+
+void tap_set_paused(struct tap *tap, bool is_paused) {
+    if (tap->source && is_paused != tap->is_paused)
+        sd_event_source_set_enabled(tap->source, is_paused ? SD_EVENT_OFF : SD_EVENT_ON);
+    tap->is_paused = is_paused;
+}
+
+void tap_mend(struct tap *tap) {
+    if (tap->is_broken && stream_pipe_mend(tap->fd) < 0)
+        tap_close(tap);
+    tap->is_broken = false;
 }
 
 /* Both halves of the history stop at exactly their size, so memory does not creep with the sizes of reads. */
@@ -37,14 +52,17 @@ static void remember(struct rank_output *rank, const char *bytes, size_t size) {
 
 static void show(struct tap *tap, const char *bytes, size_t size, uint64_t now_usec) {
     struct rank_output *rank = tap->rank;
+    if (tap->stream == STREAM_ERR && tap->outlet)
+        held_copy_update(rank->held_copy, rank->local_rank, &rank->fold.held);
     if (size == 0)
         return;
     remember(rank, bytes, size);
-    if (!tap->console_source)
+    if (!tap->outlet)
         return;
     /* A rank in the middle of a line is not slow if the reader keeps it from going on. */
     if (tap->outlet->is_full)
         console_restart_waits(tap->outlet->console, now_usec);
+    tap->outlet->has_only_copy |= !tap->file.writer;
     console_write(tap->outlet->console, tap->console_source, bytes, size, now_usec);
     if (tap->fd < 0)
         console_end_line(tap->outlet->console, tap->console_source, now_usec);
@@ -79,16 +97,18 @@ static void pass_on(struct tap *tap, const char *bytes, size_t size) {
     struct rank_output *rank = tap->rank;
     uint64_t now_usec = clock_now_usec();
     rank->read_bytes += size;
-    int r = log_file_write(&tap->file, bytes, size);
-    if (r < 0)
-        outlets_warn(rank->outlets, "a rank's file in the log directory", -r);
+    log_file_write(&tap->file, bytes, size, !tap->outlet || outlet_is_lossy(tap->outlet));
+    log_filter_write(&tap->filter, bytes, size);
     if (tap->stream == STREAM_ERR) {
         AUTO_BUFFER shown = {0};
         fold_write(&rank->fold, bytes, size, now_usec, &shown);
         show(tap, shown.data, shown.size, now_usec);
     }
-    if (opens_debugger(bytes, size))
+    if (opens_debugger(bytes, size)) {
+        if (tap->console_source)
+            console_let_ask(tap->console_source);
         rank_output_release(rank, now_usec);
+    }
     if (tap->stream == STREAM_OUT)
         show(tap, bytes, size, now_usec);
 }
@@ -117,6 +137,7 @@ static size_t read_chunk(struct tap *tap, char chunk[CHUNK_BYTES]) {
 
 static void drain(struct tap *tap) {
     char chunk[CHUNK_BYTES];
+    tap_mend(tap);
     for (size_t total = 0, size = 0; total < DRAIN_MAX_BYTES && (size = read_chunk(tap, chunk)) > 0;
          total += size)
         pass_on(tap, chunk, size);
@@ -135,6 +156,12 @@ void tap_read(struct tap *tap) {
 void rank_output_drain(struct rank_output *rank) {
     for (struct tap *tap = rank->taps; tap < rank->taps + STREAM_COUNT; tap++)
         drain(tap);
+}
+
+void rank_output_end_lines(struct rank_output *rank, uint64_t now_usec) {
+    for (struct tap *tap = rank->taps; tap < rank->taps + STREAM_COUNT; tap++)
+        if (tap->console_source)
+            console_end_line(tap->outlet->console, tap->console_source, now_usec);
 }
 
 uint64_t rank_output_count(const struct rank_output *rank) {
@@ -158,7 +185,10 @@ void rank_output_add_log(const struct rank_output *rank, struct buffer *out) {
 void rank_output_free(struct rank_output *rank) {
     for (struct tap *tap = rank->taps; tap < rank->taps + STREAM_COUNT; tap++) {
         tap_close(tap);
+        log_filter_close(&tap->filter);
         log_file_close(&tap->file);
+        free(tap->prefix);
+        free(tap->refusal);
     }
     fold_free(&rank->fold);
     buffer_free(&rank->older_history);

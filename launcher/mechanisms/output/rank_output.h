@@ -3,6 +3,7 @@
 
 #include "launcher/decisions/output/fold.h"
 #include "launcher/mechanisms/loop.h"
+#include "launcher/mechanisms/output/held_copy.h"
 #include "launcher/mechanisms/output/log_file.h"
 #include "launcher/mechanisms/output/outlet.h"
 
@@ -12,14 +13,19 @@ struct tap {
     int fd; /* -1 once closed. */
     sd_event_source *source;
     bool is_paused;
+    bool is_broken;        /* The rank's writes fail, and `fd` cannot be read. */
+    char *refusal;         /* Why it was last broken, */
+    uint64_t refusal_usec; /* and until when. */
+    char *prefix;
     struct outlet *outlet; /* NULL if the stream does not reach the console. */
     struct console_source *console_source;
     struct log_file file;
+    struct log_filter filter;
 };
 
 struct rank_output {
     struct relay *relay;
-    struct outlets *outlets;
+    struct held_copy *held_copy;
     unsigned local_rank;
     struct tap taps[STREAM_COUNT];
     struct fold fold;
@@ -31,6 +37,9 @@ struct rank_output {
 
 /* Passes on one chunk, if there is any. */
 void tap_read(struct tap *tap);
+void tap_set_paused(struct tap *tap, bool is_paused);
+/* Makes a broken tap readable again. */
+void tap_mend(struct tap *tap);
 void tap_close(struct tap *tap);
 
 /* Passes on what the rank has written so far. */
@@ -41,6 +50,8 @@ uint64_t rank_output_count(const struct rank_output *rank);
 bool rank_output_tick(struct rank_output *rank, uint64_t now_usec);
 /* Shows everything that is not folded for good. */
 void rank_output_release(struct rank_output *rank, uint64_t now_usec);
+/* Gives the console the ends of lines that it is waiting for. */
+void rank_output_end_lines(struct rank_output *rank, uint64_t now_usec);
 /* Appends the end of the output and all that is folded. */
 void rank_output_add_log(const struct rank_output *rank, struct buffer *out);
 void rank_output_free(struct rank_output *rank);

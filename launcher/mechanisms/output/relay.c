@@ -2,34 +2,46 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "launcher/decisions/plan/rank_setup.h"
-#include "launcher/mechanisms/output/rank_output.h"
+#include "launcher/mechanisms/output/pacing.h"
 #include "launcher/mechanisms/output/stream_pipe.h"
 
-#define FOLDED_JOB_BYTES ((size_t)64 << 20)
-#define FOLDED_RANK_MAX_BYTES ((size_t)8 << 20)
+/* How often a destination that refuses bytes is tried again. */
+#define RETRY_USEC (250 * USEC_PER_MSEC)
 
 struct relay {
     sd_event *loop;
     const struct plan *plan;
-    const struct log_tree *tree;
     struct event_sink sink;
+    struct file_queues *queues;
     struct outlets outlets;
+    struct log_disk disk;
+    struct held_copy *held_copy;
     struct rank_output *ranks;
     unsigned open_count;    /* Ranks of this attempt. */
     uint64_t earlier_bytes; /* The output of the attempts before it. */
-    int filtered_fds[STREAM_COUNT];
-    int wake_fd;
-    sd_event_source *wake_source;
+    struct log_file filtered[STREAM_COUNT];
     sd_event_source *timer;
     uint64_t fold_deadline_usec; /* No later than any fold's. */
+    uint64_t retry_usec;
     uint64_t armed_usec;
+    bool is_input_live;
     bool is_blocked; /* Some rank may be waiting for its output to be taken. */
+    bool is_failing; /* The attempt is. */
+    bool is_drained; /* The attempt's processes are gone, and their output has been read. */
+    char *loss;
 };
+
+static unsigned count_taps(const struct relay *relay) {
+    return relay->open_count * STREAM_COUNT;
+}
+
+static struct tap *tap_at(struct relay *relay, unsigned index) {
+    return &relay->ranks[index / STREAM_COUNT].taps[index % STREAM_COUNT];
+}
 
 static void deliver(struct relay *relay, struct event event) {
     relay->sink.deliver(relay->sink.context, event);
@@ -39,40 +51,44 @@ static void note_fold(struct relay *relay, const struct rank_output *rank) {
     relay->fold_deadline_usec = usec_earlier(relay->fold_deadline_usec, fold_deadline(&rank->fold));
 }
 
+static void plan_retry(struct relay *relay) {
+    if (relay->retry_usec == USEC_NEVER)
+        relay->retry_usec = clock_now_usec() + RETRY_USEC;
+}
+
+static void retry(struct relay *relay) {
+    relay->retry_usec = USEC_NEVER;
+    for (unsigned i = 0; i < relay->outlets.count; i++)
+        writer_retry(relay->outlets.items[i].writer);
+    for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
+        log_file_retry(&relay->filtered[stream]);
+    for (unsigned i = 0; i < count_taps(relay); i++)
+        log_file_retry(&tap_at(relay, i)->file);
+}
+
 /* Returns whether the tap is paused. */
-static bool pace(struct tap *tap) {
-    /* The rank's next write then fails, as it would for a plain program before `| head`. */
-    if (tap->outlet && tap->outlet->error == EPIPE)
-        tap_close(tap);
-    if (!tap->source || !tap->outlet)
-        return false;
-    bool must_wait = tap->outlet->is_full || console_is_full(tap->console_source);
-    if (must_wait != tap->is_paused)
-        sd_event_source_set_enabled(tap->source, must_wait ? SD_EVENT_OFF : SD_EVENT_ON);
-    tap->is_paused = must_wait;
-    return must_wait;
+static bool pace(struct relay *relay, struct tap *tap) {
+    struct pace pace = tap_pace(tap);
+    if (pace.has_error)
+        plan_retry(relay);
+    return pace.is_paused;
 }
 
-/* Returns whether the reader has just gone. */
+/* Returns whether its error has changed. */
 static bool review_outlet(struct relay *relay, struct outlet *outlet) {
-    bool was_full = outlet->is_full;
-    outlet->is_full = writer_is_full(outlet->writer);
-    if (was_full && !outlet->is_full)
-        console_restart_waits(outlet->console, clock_now_usec());
-    int error = outlet->error == 0 ? writer_error(outlet->writer) : 0;
-    if (error == 0)
-        return false;
-    outlet->error = error;
-    if (error == EPIPE)
+    int old_error = outlet->state.error;
+    outlets_review(&relay->outlets, outlet);
+    int error = outlet->state.error;
+    if (error == EPIPE && old_error != EPIPE)
         deliver(relay, (struct event){.kind = EVENT_OUTPUT_CLOSED});
-    else
-        outlets_warn(&relay->outlets, "the ranks' output, so some is lost", error);
-    return error == EPIPE;
+    if (error != 0 && error != EPIPE)
+        plan_retry(relay);
+    return error != old_error;
 }
 
-/* Brings back-pressure and the timer up to date. `active` is the tap that was just read, if any. */
+/* Brings back-pressure and the timer up to date. `active` is the tap that was just read, or NULL for all. */
 static void settle(struct relay *relay, struct tap *active) {
-    bool is_blocked = false, paces_all = relay->is_blocked;
+    bool is_blocked = false, paces_all = relay->is_blocked || !active;
     uint64_t deadline = relay->fold_deadline_usec;
     for (struct outlet *outlet = relay->outlets.items; outlet < relay->outlets.items + relay->outlets.count;
          outlet++) {
@@ -81,13 +97,14 @@ static void settle(struct relay *relay, struct tap *active) {
         if (!outlet->is_full)
             deadline = usec_earlier(deadline, console_deadline(outlet->console));
     }
-    if (active)
-        is_blocked = pace(active) || is_blocked;
-    for (unsigned i = 0; paces_all && i < relay->open_count * STREAM_COUNT; i++)
-        is_blocked = pace(&relay->ranks[i / STREAM_COUNT].taps[i % STREAM_COUNT]) || is_blocked;
+    if (!paces_all)
+        is_blocked = pace(relay, active) || is_blocked;
+    for (unsigned i = 0; paces_all && i < count_taps(relay); i++)
+        is_blocked = pace(relay, tap_at(relay, i)) || is_blocked;
     if (is_blocked != relay->is_blocked)
         deliver(relay, (struct event){.kind = is_blocked ? EVENT_OUTPUT_BLOCKED : EVENT_OUTPUT_FLOWING});
     relay->is_blocked = is_blocked;
+    deadline = usec_earlier(deadline, relay->retry_usec);
     if (deadline != relay->armed_usec)
         loop_arm_timer(relay->timer, deadline);
     relay->armed_usec = deadline;
@@ -101,17 +118,18 @@ static int on_readable(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uin
     return 0;
 }
 
-static int on_wake(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context) {
-    eventfd_t count = 0;
-    eventfd_read(fd, &count);
-    settle(context, NULL);
-    return 0;
+static void on_news(void *context) {
+    struct relay *relay = context;
+    log_disk_review(&relay->disk);
+    settle(relay, NULL);
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context) {
     struct relay *relay = context;
     uint64_t now_usec = clock_now_usec();
     relay->fold_deadline_usec = relay->armed_usec = USEC_NEVER;
+    if (relay->retry_usec <= now_usec)
+        retry(relay);
     for (struct rank_output *rank = relay->ranks; rank < relay->ranks + relay->open_count; rank++) {
         if (rank_output_tick(rank, now_usec)) {
             AUTO_JSON *evidence = fold_evidence(&rank->fold);
@@ -128,68 +146,76 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
     return 0;
 }
 
-int relay_new(sd_event *loop, const struct plan *plan, const struct log_tree *tree, struct event_sink sink,
-              struct relay **ret) {
-    struct relay *relay = must_alloc(1, sizeof *relay);
-    *relay = (struct relay){.loop = loop,
-                            .plan = plan,
-                            .tree = tree,
-                            .sink = sink,
-                            .ranks = must_alloc(plan->local_size, sizeof *relay->ranks),
-                            .filtered_fds = {-1, -1},
-                            .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                            .fold_deadline_usec = USEC_NEVER,
-                            .armed_usec = USEC_NEVER};
-    int r = relay->wake_fd < 0 ? -errno : outlets_open(&relay->outlets, relay->wake_fd);
-    if (r >= 0)
-        r = loop_add_reader(loop, relay->wake_fd, PRIORITY_MESSAGES, on_wake, relay, &relay->wake_source);
-    if (r >= 0)
-        r = loop_add_timer(loop, PRIORITY_OUTPUT, on_timer, relay, &relay->timer);
-    if (r < 0) {
-        relay_free(relay);
-        return r;
-    }
-    *ret = relay;
-    return 0;
-}
-
-static void open_files(struct relay *relay, struct tap *tap, unsigned attempt, struct stream_route route) {
-    static const char *const names[] = {"stdout.log", "stderr.log"};
-    static const char *const filtered_names[] = {"filtered_stdout.log", "filtered_stderr.log"};
-    tap->file.filters = &relay->plan->settings->duplicate_filters[tap->stream];
-    if (tap->file.filters->count > 0 && relay->filtered_fds[tap->stream] < 0) {
-        AUTO_FREE char *path = log_tree_attempt_file(relay->tree, attempt, filtered_names[tap->stream]);
-        relay->filtered_fds[tap->stream] = log_file_open(path);
-    }
-    if (!route.to_file)
-        return;
-    AUTO_FREE char *path =
-        log_tree_rank_file(relay->tree, attempt, tap->rank->local_rank, names[tap->stream]);
-    tap->file.fd = log_file_open(path);
-    if (tap->file.fd < 0)
-        outlets_warn(&relay->outlets, "a rank's file in the log directory", -tap->file.fd);
-    if (route.to_console) {
-        tap->file.prefix = rank_line_prefix(relay->plan, tap->rank->local_rank);
-        tap->file.filtered_fd = relay->filtered_fds[tap->stream];
-    }
-}
-
 static bool is_input_live(void) {
     struct stat input;
     return isatty(STDIN_FILENO) ||
            (fstat(STDIN_FILENO, &input) == 0 && (S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode)));
 }
 
+int relay_new(sd_event *loop, const struct plan *plan, const struct log_tree *tree, struct event_sink sink,
+              struct relay **ret) {
+    struct relay *relay = must_alloc(1, sizeof *relay);
+    *relay =
+        (struct relay){.loop = loop,
+                       .plan = plan,
+                       .sink = sink,
+                       .is_input_live = is_input_live(),
+                       .disk = {.tree = tree, .outlets = &relay->outlets, .local_size = plan->local_size},
+                       .ranks = must_alloc(plan->local_size, sizeof *relay->ranks),
+                       .fold_deadline_usec = USEC_NEVER,
+                       .retry_usec = USEC_NEVER,
+                       .armed_usec = USEC_NEVER};
+    int r = file_queues_new(loop, on_news, relay, &relay->queues);
+    if (r >= 0)
+        r = outlets_open(&relay->outlets, relay->queues);
+    if (r >= 0)
+        r = loop_add_timer(loop, PRIORITY_OUTPUT, on_timer, relay, &relay->timer);
+    if (r < 0) {
+        relay_free(relay);
+        return r;
+    }
+    relay->disk.queue = file_queue_new(relay->queues);
+    *ret = relay;
+    return 0;
+}
+
+void relay_copy_held_to(struct relay *relay, struct held_copy *copy) {
+    relay->held_copy = copy;
+}
+
+struct file_queues *relay_file_queues(struct relay *relay) {
+    return relay->queues;
+}
+
+static void open_files(struct relay *relay, struct tap *tap, unsigned attempt, struct stream_route route) {
+    static const char *const names[] = {"stdout.log", "stderr.log"};
+    static const char *const filtered_names[] = {"filtered_stdout.log", "filtered_stderr.log"};
+    const struct log_tree *tree = relay->disk.tree;
+    struct log_file *filtered = &relay->filtered[tap->stream];
+    tap->filter.texts = &relay->plan->settings->duplicate_filters[tap->stream];
+    if (tap->filter.texts->count > 0 && !filtered->writer)
+        log_file_open(filtered, &relay->disk,
+                      log_tree_attempt_file(tree, attempt, filtered_names[tap->stream]));
+    if (!route.to_file)
+        return;
+    log_file_open(&tap->file, &relay->disk,
+                  log_tree_rank_file(tree, attempt, tap->rank->local_rank, names[tap->stream]));
+    if (route.to_console) {
+        tap->filter.prefix = tap->prefix = rank_line_prefix(relay->plan, tap->rank->local_rank);
+        tap->filter.file = filtered->writer ? filtered : NULL;
+    }
+}
+
 static int open_tap(struct relay *relay, struct tap *tap, unsigned attempt, int *ret_fd) {
     struct stream_route route = rank_route(relay->plan, tap->rank->local_rank, tap->stream);
     open_files(relay, tap, attempt, route);
-    if (route.to_console) {
-        tap->outlet = outlets_for(&relay->outlets, tap->stream);
-        bool may_ask = tap->rank->local_rank == 0 && is_input_live();
+    tap->outlet = route.to_console ? outlets_for(&relay->outlets, tap->stream) : NULL;
+    bool sees_terminal = tap->outlet && !route.to_file && tap->outlet->is_terminal;
+    /* Without a terminal a rank may write in blocks, whose ends would pass for prompts. */
+    bool may_ask = (tap->rank->local_rank == 0 || sees_terminal) && relay->is_input_live;
+    if (tap->outlet)
         tap->console_source =
-            console_add_source(tap->outlet->console, tap->rank->local_rank, may_ask, tap->file.prefix);
-    }
-    bool sees_terminal = route.to_console && !route.to_file && tap->outlet->is_terminal;
+            console_add_source(tap->outlet->console, tap->rank->local_rank, may_ask, tap->prefix);
     int r = stream_pipe_open(sees_terminal ? tap->outlet->fd : -1, &tap->fd, ret_fd);
     return r < 0 ? r : loop_add_reader(relay->loop, tap->fd, PRIORITY_OUTPUT, on_readable, tap, &tap->source);
 }
@@ -206,26 +232,28 @@ static void forget_ranks(struct relay *relay) {
     for (unsigned rank = 0; rank < relay->open_count; rank++)
         rank_output_free(&relay->ranks[rank]);
     for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
-        close_fd(&relay->filtered_fds[stream]);
+        log_file_close(&relay->filtered[stream]);
     relay->open_count = 0;
+    relay->is_failing = relay->is_drained = false;
+    free_pointer(&relay->loss);
 }
 
 int relay_open_rank(struct relay *relay, unsigned attempt, unsigned local_rank, int ret_fds[STREAM_COUNT]) {
     struct rank_output *rank = &relay->ranks[local_rank];
-    size_t share = FOLDED_JOB_BYTES / relay->plan->local_size;
+    if (local_rank == 0)
+        log_tree_begin_attempt(relay->disk.tree, relay->disk.queue, attempt, relay->plan->local_size);
     *rank = (struct rank_output){.relay = relay,
-                                 .outlets = &relay->outlets,
+                                 .held_copy = relay->held_copy,
                                  .local_rank = local_rank,
-                                 .fold.held_max_bytes =
-                                     share < FOLDED_RANK_MAX_BYTES ? share : FOLDED_RANK_MAX_BYTES};
+                                 .fold.held_max_bytes = held_max_bytes(relay->plan->local_size)};
+    held_copy_update(relay->held_copy, local_rank, &rank->fold.held);
     for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
-        rank->taps[stream] =
-            (struct tap){.rank = rank, .stream = stream, .fd = -1, .file = {.fd = -1, .filtered_fd = -1}};
+        rank->taps[stream] = (struct tap){.rank = rank, .stream = stream, .fd = -1};
     relay->open_count = local_rank + 1;
     /* A new attempt has to be told again that the output is blocked. */
     if (local_rank == 0 && relay->is_blocked) {
         relay->is_blocked = false;
-        eventfd_write(relay->wake_fd, 1);
+        file_queues_wake(relay->queues);
     }
     int r = open_tap(relay, &rank->taps[STREAM_OUT], attempt, &ret_fds[STREAM_OUT]);
     return r < 0 ? r : open_tap(relay, &rank->taps[STREAM_ERR], attempt, &ret_fds[STREAM_ERR]);
@@ -233,14 +261,18 @@ int relay_open_rank(struct relay *relay, unsigned attempt, unsigned local_rank, 
 
 json_t *relay_drain_rank(struct relay *relay, unsigned local_rank) {
     struct rank_output *rank = &relay->ranks[local_rank];
-    const struct outlet *outlet = rank->taps[STREAM_ERR].outlet;
+    struct tap *out = &rank->taps[STREAM_OUT], *err = &rank->taps[STREAM_ERR];
     rank_output_drain(rank);
     note_fold(relay, rank);
-    settle(relay, NULL);
+    settle(relay, out);
+    settle(relay, err);
     json_t *evidence = fold_evidence(&rank->fold);
     /* The rank then had nowhere to say that a broken pipe ended it. */
-    if (outlet && outlet->error == EPIPE)
+    if ((err->outlet && err->outlet->state.error == EPIPE) || tap_recent_refusal(err))
         json_object_set_new(evidence, "stderr_closed", json_true());
+    const char *refusal = tap_recent_refusal(tap_recent_refusal(out) ? out : err);
+    if (refusal)
+        json_object_set_new(evidence, "output_error", json_from_text(refusal));
     return evidence;
 }
 
@@ -249,18 +281,49 @@ void relay_expect_death(struct relay *relay, unsigned rank) {
 }
 
 void relay_fold(struct relay *relay) {
+    relay->is_failing = true;
     for (unsigned rank = 0; rank < relay->open_count; rank++)
         relay->ranks[rank].fold.is_final = true;
 }
 
-bool relay_get_log(struct relay *relay, unsigned local_rank, struct buffer *out) {
+void relay_get_log(struct relay *relay, unsigned local_rank, struct buffer *log, struct buffer *folded) {
     if (local_rank >= relay->open_count)
-        return false;
+        return;
     struct rank_output *rank = &relay->ranks[local_rank];
     rank_output_drain(rank);
     rank_output_release(rank, clock_now_usec());
-    rank_output_add_log(rank, out);
-    return rank->fold.held.size > 0;
+    rank_output_add_log(rank, log);
+    fold_add_held(&rank->fold, folded);
+}
+
+static void drain_all(struct relay *relay) {
+    uint64_t now_usec = clock_now_usec();
+    for (struct rank_output *rank = relay->ranks; rank < relay->ranks + relay->open_count; rank++) {
+        rank_output_drain(rank);
+        rank_output_release(rank, now_usec);
+        rank_output_end_lines(rank, now_usec);
+    }
+    retry(relay);
+}
+
+bool relay_finish_output(struct relay *relay) {
+    if (relay->is_failing)
+        return true;
+    if (!relay->is_drained)
+        drain_all(relay);
+    relay->is_drained = true;
+    for (unsigned i = 0; i < count_taps(relay); i++)
+        if (!tap_is_settled(tap_at(relay, i)))
+            return false;
+    for (unsigned i = 0; i < relay->outlets.count; i++)
+        outlets_review(&relay->outlets, &relay->outlets.items[i]);
+    for (unsigned i = 0; !relay->loss && i < count_taps(relay); i++)
+        relay->loss = tap_explain_loss(tap_at(relay, i));
+    return true;
+}
+
+const char *relay_loss(const struct relay *relay) {
+    return relay->loss;
 }
 
 void relay_end_attempt(struct relay *relay, bool keep_folded) {
@@ -279,13 +342,25 @@ void relay_say(struct relay *relay, const char *text) {
     outlets_say(&relay->outlets, text);
 }
 
-bool relay_say_at(struct relay *relay, const char *path, const char *text) {
-    return outlets_say_at(&relay->outlets, path, text);
+void relay_say_on(struct relay *relay, enum stream stream, const char *text) {
+    outlets_say_on(&relay->outlets, stream, text);
+}
+
+const struct stat *relay_stream_status(struct relay *relay, enum stream stream) {
+    return &outlets_for(&relay->outlets, stream)->status;
+}
+
+void relay_close_log_tree(struct relay *relay,
+                          void (*on_closed)(void *context, const void *data, bool has_run), void *context) {
+    struct file_task task = log_tree_cleaning(relay->disk.tree);
+    task.end = on_closed;
+    task.context = context;
+    file_queue_add(relay->disk.queue, task);
 }
 
 void relay_copy_window_size(struct relay *relay) {
-    for (unsigned i = 0; i < relay->open_count * STREAM_COUNT; i++) {
-        struct tap *tap = &relay->ranks[i / STREAM_COUNT].taps[i % STREAM_COUNT];
+    for (unsigned i = 0; i < count_taps(relay); i++) {
+        struct tap *tap = tap_at(relay, i);
         if (tap->fd >= 0 && tap->outlet && tap->outlet->is_terminal)
             stream_pipe_copy_size(tap->outlet->fd, tap->fd);
     }
@@ -298,16 +373,8 @@ bool relay_is_flushed(struct relay *relay) {
     return true;
 }
 
-bool relay_finish_output(UNUSED struct relay *relay) {
-    return true;
-}
-
-const char *relay_loss(UNUSED const struct relay *relay) {
-    return NULL;
-}
-
 bool relay_is_stuck(UNUSED struct relay *relay) {
-    return false;
+    return file_tasks_are_running();
 }
 
 void relay_free(struct relay *relay) {
@@ -315,9 +382,8 @@ void relay_free(struct relay *relay) {
         return;
     forget_ranks(relay);
     loop_remove(&relay->timer);
-    loop_remove(&relay->wake_source);
     outlets_close(&relay->outlets);
-    close_fd(&relay->wake_fd);
+    file_queues_free(relay->queues);
     free(relay->ranks);
     free(relay);
 }

@@ -3,8 +3,11 @@
  * It delivers EVENT_RANK_STDERR and the EVENT_OUTPUT_* events. Ranks here are local ranks. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "launcher/decisions/job/event.h"
 #include "launcher/mechanisms/loop.h"
+#include "launcher/mechanisms/output/held_copy.h"
 #include "launcher/mechanisms/output/log_tree.h"
 
 struct relay;
@@ -14,6 +17,10 @@ int relay_new(sd_event *loop, const struct plan *plan, const struct log_tree *tr
               struct relay **ret);
 /* The caller gives the descriptors to the rank and closes them. */
 int relay_open_rank(struct relay *relay, unsigned attempt, unsigned local_rank, int ret_fds[STREAM_COUNT]);
+/* Before the first rank. `copy` may be NULL. */
+void relay_copy_held_to(struct relay *relay, struct held_copy *copy);
+/* For others who write files. They last as long as the relay. */
+struct file_queues *relay_file_queues(struct relay *relay);
 
 /* Reads all that a rank has written so far, and returns the evidence in it. */
 json_t *relay_drain_rank(struct relay *relay, unsigned local_rank);
@@ -30,12 +37,18 @@ bool relay_finish_output(struct relay *relay);
 const char *relay_loss(const struct relay *relay);
 /* Passes on the rest of an attempt's output. Without `keep_folded`, what was folded is shown after all. */
 void relay_end_attempt(struct relay *relay, bool keep_folded);
-/* Appends the end of the rank's output and all that was folded. Returns whether anything was folded. */
-bool relay_get_log(struct relay *relay, unsigned local_rank, struct buffer *out);
+/* Appends the end of the rank's output, with all that was folded, to `log`, and the latter to `folded`. */
+void relay_get_log(struct relay *relay, unsigned local_rank, struct buffer *log, struct buffer *folded);
+/* After the last attempt: lets the log files be written, and removes a tree that passes with the job.
+ * `on_closed` is a file task's `end`. */
+void relay_close_log_tree(struct relay *relay,
+                          void (*on_closed)(void *context, const void *data, bool has_run), void *context);
 
 void relay_say(struct relay *relay, const char *text);
-/* If `path` is gpurun's own output, as /dev/stdout is, queues the text there and returns true. */
-bool relay_say_at(struct relay *relay, const char *path, const char *text);
+/* Queues the text behind the ranks' output. */
+void relay_say_on(struct relay *relay, enum stream stream, const char *text);
+/* The file behind gpurun's own stream, as it was at the start. */
+const struct stat *relay_stream_status(struct relay *relay, enum stream stream);
 void relay_copy_window_size(struct relay *relay);
 /* If it is not, the loop wakes up when that may have changed. */
 bool relay_is_flushed(struct relay *relay);

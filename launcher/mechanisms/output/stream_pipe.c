@@ -45,3 +45,17 @@ int stream_pipe_open(int terminal_fd, int *ret_ours, int *ret_theirs) {
     *ret_theirs = ends[1];
     return 0;
 }
+
+static int reopen(int ours, int mode) {
+    AUTO_FREE char *path = format_alloc("/proc/self/fd/%d", ours);
+    AUTO_CLOSE int fd = open(path, mode | O_CLOEXEC | O_NONBLOCK);
+    return fd < 0 || dup3(fd, ours, O_CLOEXEC) < 0 ? -errno : 0;
+}
+
+int stream_pipe_break(int ours) {
+    return reopen(ours, O_WRONLY);
+}
+
+int stream_pipe_mend(int ours) {
+    return reopen(ours, O_RDONLY);
+}

@@ -1,0 +1,17 @@
+/* A copy of what each rank's fold holds back, in memory that the guardian shares. If the supervisor dies, the
+ * guardian shows it. Only the pages in use take memory. Ranks here are local ranks. */
+#pragma once
+
+#include "common/buffer.h"
+
+struct held_copy;
+
+/* How much one rank's fold may hold. */
+size_t held_max_bytes(unsigned local_size);
+
+/* Before the fork. It lasts as long as the processes. NULL if there is no memory, which the others accept. */
+struct held_copy *held_copy_new(unsigned local_size);
+/* `held` has grown or been emptied since the last call. */
+void held_copy_update(struct held_copy *copy, unsigned rank, const struct buffer *held);
+/* Appends the text of all ranks, in whole lines. */
+void held_copy_add(const struct held_copy *copy, struct buffer *out);
