@@ -1,11 +1,11 @@
 /* The messages between the supervisor and gpurun-etcd, by "type".
  *
  * To gpurun-etcd:
- *   setup    The first. url, etcd_host, key, lease_seconds, host; optionally address, ca, certificate and
- *            certificate_key.
+ *   setup    The first. url, etcd_host, key, lease_seconds, host, identity; optionally address, ca,
+ *            certificate and certificate_key.
  *   stand    port: ask for the head, and become it if there is none.
  *   confirm  Ask at once whether this node is still the head.
- *   settle   Stop asking, unless this node is the head.
+ *   settle   This node has a seat. Stop asking, unless it is the head.
  *   done     The job has succeeded. The head says so in etcd when it leaves.
  *   leave    Give up the key and exit.
  *
@@ -14,6 +14,7 @@
  *            least until the second, on the clock below.
  *   elected  This node has become the head, or has stood again.
  *   head     host, port: another node is.
+ *   taken    why: another job has the key, or is about to elect its next head. It counts as trouble.
  *   ended    The head that this node last knew of has finished the job.
  *   trouble  why, is_final. Without `why`, the trouble is over. */
 #pragma once

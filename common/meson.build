@@ -7,6 +7,7 @@ common_sources = files(
   'failure.c',
   'files.c',
   'handshake_protocol.c',
+  'identity.c',
   'json.c',
   'memory.c',
   'message.c',

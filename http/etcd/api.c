@@ -115,14 +115,28 @@ void etcd_entry_free(struct etcd_entry *entry) {
     *entry = (struct etcd_entry){0};
 }
 
-int etcd_get(struct etcd *etcd, const char *key, struct etcd_entry *ret) {
-    AUTO_JSON *answer = call(etcd, "kv/range", json_pack("{so}", "key", from_bytes(key)));
+/* Takes over the request. */
+static int get_first(struct etcd *etcd, json_t *request, struct etcd_entry *ret) {
+    AUTO_JSON *answer = call(etcd, "kv/range", request);
     const json_t *pair = json_array_get(json_object_get(answer, "kvs"), 0);
     if (!answer)
         return -1;
     *ret = (struct etcd_entry){.value = pair ? get_bytes(pair, "value") : NULL,
                                .lease = get_number(pair, "lease")};
     return 0;
+}
+
+int etcd_get(struct etcd *etcd, const char *key, struct etcd_entry *ret) {
+    return get_first(etcd, json_pack("{so}", "key", from_bytes(key)), ret);
+}
+
+int etcd_get_any_below(struct etcd *etcd, const char *folder, struct etcd_entry *ret) {
+    /* '0' follows '/'. */
+    AUTO_FREE char *start = format_alloc("%s/", folder);
+    AUTO_FREE char *end = format_alloc("%s0", folder);
+    return get_first(
+        etcd, json_pack("{so so ss}", "key", from_bytes(start), "range_end", from_bytes(end), "limit", "1"),
+        ret);
 }
 
 int etcd_create(struct etcd *etcd, const char *key, const char *value, int64_t lease) {

@@ -21,6 +21,8 @@ void etcd_entry_free(struct etcd_entry *entry);
 
 /* These return 0 or -1. */
 int etcd_get(struct etcd *etcd, const char *key, struct etcd_entry *ret);
+/* One of the keys that begin with `folder` and a slash. */
+int etcd_get_any_below(struct etcd *etcd, const char *folder, struct etcd_entry *ret);
 /* Leaves a key that exists as it is. */
 int etcd_create(struct etcd *etcd, const char *key, const char *value, int64_t lease);
 int etcd_grant(struct etcd *etcd, int64_t seconds, int64_t *ret_lease);

@@ -39,8 +39,9 @@ char *head_record_make(const json_t *setup, int port, uint32_t id) {
     const char *chosen = json_get_text(setup, "address", NULL);
     AUTO_FREE char *address =
         chosen ? must_copy(chosen) : address_towards(json_get_text(setup, "etcd_host", ""));
-    AUTO_JSON *record = json_pack("{ss so si sI}", "host", json_get_text(setup, "host", ""), "address",
-                                  json_from_text(address), "port", port, "id", (json_int_t)id);
+    AUTO_JSON *record = json_pack("{ss so si sI sO?}", "host", json_get_text(setup, "host", ""), "address",
+                                  json_from_text(address), "port", port, "id", (json_int_t)id, "identity",
+                                  json_object_get(setup, "identity"));
     return json_dumps(record, JSON_COMPACT);
 }
 

@@ -1,5 +1,5 @@
-/* What the head publishes: {"host": "node1", "address": "10.0.0.1", "port": 40000, "id": 123}. The id tells
- * it from the head of an earlier run that had the same port. */
+/* What the head publishes: {"host": "node1", "address": "10.0.0.1", "port": 40000, "id": 123,
+ * "identity": {...}}. The id tells it from the head of an earlier run that had the same port. */
 #pragma once
 
 #include "common/json.h"

@@ -8,10 +8,12 @@
 
 #include "common/election_protocol.h"
 #include "common/exit_status.h"
+#include "common/identity.h"
 #include "common/message.h"
 #include "common/text.h"
 #include "http/etcd/api.h"
 #include "http/etcd/head_record.h"
+#include "http/etcd/member.h"
 
 #define ASK_EVERY_MSEC 500
 #define RENEWALS_PER_LEASE 4
@@ -27,6 +29,8 @@ struct candidate {
     uint32_t id;
     bool is_standing;
     bool is_head; /* As the supervisor was last told. */
+    bool has_joined;
+    struct member member;
     bool has_succeeded;
     char *last_head;    /* The record of the node that this one last followed. */
     int64_t lease;      /* 0 for none. */
@@ -97,12 +101,35 @@ static void lead(struct candidate *candidate, const struct etcd_entry *entry, ui
     remember(&candidate->last_head, NULL);
 }
 
+/* Whether `identity`, which may be NULL, is another job's. If so, the supervisor is told. */
+static bool yields_to(struct candidate *candidate, const json_t *identity) {
+    enum kinship kinship =
+        identity ? identity_compare(json_object_get(candidate->setup, "identity"), identity) : SAME_JOB;
+    if (kinship == SAME_JOB)
+        return false;
+    AUTO_FREE char *why = format_alloc("the job of another %s has %s in etcd",
+                                       kinship == OTHER_USER ? "user" : "program", candidate->key);
+    if (remember(&candidate->told_trouble, why))
+        tell(json_pack("{ss so}", "type", "taken", "why", json_from_text(why)));
+    return true;
+}
+
+static bool has_token(const json_t *identity) {
+    return json_get_flag(identity, "token");
+}
+
 static int follow(struct candidate *candidate, const struct etcd_entry *entry) {
     resign(candidate);
     AUTO_JSON *head = head_record_read(candidate->setup, entry->value);
     if (!head || entry->lease == 0)
         return etcd_fail(&candidate->etcd, true, "%s holds something else than a head; use another --rdzv-id",
                          candidate->key);
+    AUTO_JSON *record = json_loads(entry->value, 0, NULL);
+    const json_t *identity = json_object_get(record, "identity");
+    /* Where only one side has a token, the head itself says so. */
+    if (has_token(identity) == has_token(json_object_get(candidate->setup, "identity")) &&
+        yields_to(candidate, identity))
+        return 0;
     tell_trouble(candidate, NULL);
     candidate->is_standing = true;
     candidate->is_head = false;
@@ -147,6 +174,11 @@ static int hold_round(struct candidate *candidate) {
     int r = entry.value ? 0 : read_epitaph(candidate);
     if (r != 0)
         return r;
+    AUTO_JSON *survivor = NULL;
+    if (!entry.value && member_find_any(candidate->setup, &candidate->etcd, &survivor) < 0)
+        return -1;
+    if (!candidate->has_joined && !candidate->is_head && yields_to(candidate, survivor))
+        return 0;
     if (!entry.value &&
         (offer(candidate, &until_usec) < 0 || etcd_get(&candidate->etcd, candidate->key, &entry) < 0))
         return -1;
@@ -167,10 +199,17 @@ static void stand(struct candidate *candidate, int port) {
     remember(&candidate->told_trouble, NULL);
 }
 
+static void settle(struct candidate *candidate) {
+    candidate->is_standing = false;
+    candidate->has_joined = true;
+}
+
 static int pause_msec(const struct candidate *candidate) {
     if (candidate->is_head && !candidate->told_trouble)
         return (int)candidate->lease_seconds * 1000 / RENEWALS_PER_LEASE;
-    return candidate->is_head || candidate->is_standing ? ASK_EVERY_MSEC : -1;
+    if (candidate->is_head || candidate->is_standing)
+        return ASK_EVERY_MSEC;
+    return candidate->has_joined ? MEMBER_RENEWAL_MSEC : -1;
 }
 
 /* Waits for the next round. Returns false when it is time to leave. */
@@ -185,7 +224,7 @@ static bool take_orders(struct candidate *candidate) {
         else if (message_is(&order, "done"))
             candidate->has_succeeded = true;
         else if (message_is(&order, "settle"))
-            candidate->is_standing = false;
+            settle(candidate);
     }
     return true;
 }
@@ -198,12 +237,17 @@ static void campaign(const json_t *setup, struct http_client *client) {
         .id = randombytes_random(),
         .etcd = {.client = client, .url = json_get_text(setup, "url", "")},
     };
-    while (take_orders(&candidate))
+    candidate.member = (struct member){.setup = setup, .id = candidate.id};
+    while (take_orders(&candidate)) {
         if ((candidate.is_standing || candidate.is_head) && hold_round(&candidate) < 0)
             tell_trouble(&candidate, candidate.etcd.trouble);
+        if (candidate.has_joined && !candidate.is_head)
+            member_renew(&candidate.member, &candidate.etcd);
+    }
     if (candidate.is_head && candidate.has_succeeded)
         write_epitaph(&candidate);
     resign(&candidate);
+    member_leave(&candidate.member, &candidate.etcd);
     free(candidate.last_head);
     free(candidate.etcd.trouble);
     free(candidate.own_record);

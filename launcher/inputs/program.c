@@ -135,6 +135,10 @@ static enum content sniff(const char *path) {
     return CONTENT_OTHER;
 }
 
+bool program_is_binary(const char *path) {
+    return sniff(path) == CONTENT_BINARY;
+}
+
 static bool is_python_package(const char *directory) {
     AUTO_FREE char *main_file = format_alloc("%s/__main__.py", directory);
     return access(main_file, F_OK) == 0;

@@ -7,6 +7,8 @@
 /* The result is to be freed on failure too. */
 int program_resolve(const struct settings *settings, struct program *ret, struct failure *failure);
 void program_free(struct program *program);
+/* Whether the file holds machine code. */
+bool program_is_binary(const char *path);
 
 /* The interpreter for a job: `chosen` (--python, or NULL), $PYTHON_EXEC, the one beside gpurun, then PATH.
  * NULL if there is none. */

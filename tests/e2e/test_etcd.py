@@ -50,7 +50,8 @@ def test_nodes_may_start_before_etcd_and_leave_nothing_in_it(gpurun, etcd):
     etcd.start()
     for node in nodes:
         node.wait_for("of 3\n")
-    assert etcd.keys() == ["/team/job/head"]
+    wait_until(lambda: len(etcd.keys()) == 3, "a key for each node")
+    assert [key[:23] for key in sorted(etcd.keys())] == ["/team/job/head", *["/team/job/head/members/"] * 2]
     results = finish(gpurun, *nodes)
     assert sorted(result.stdout for result in results) == [f"rank {rank} of 3\n" for rank in range(3)]
     assert etcd.keys() == []

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import resource
 import signal
 import socket
@@ -47,10 +48,17 @@ def has_caller(port):
     return any(row[2:4] == [f"0100007F:{port:04X}", ESTABLISHED] for row in rows)
 
 
+def hello():
+    digest = 0xCBF29CE484222325
+    for byte in str(os.geteuid()).encode():
+        digest = (digest ^ byte) * 0x100000001B3 % 2**64
+    return {"type": "peers.hello", "run_id": "none", "nonce": "0", "identity": {"uid": f"{digest:016x}"}}
+
+
 def knock(port):
     """A connection on which the head awaits a node's application."""
     connection = call(port)
-    connection.sendall(frame({"type": "peers.hello", "run_id": "none", "nonce": "0"}))
+    connection.sendall(frame(hello()))
     assert receive(connection)["type"] == "peers.accept"
     return connection
 
@@ -137,6 +145,18 @@ def test_a_signal_ends_the_wait(gpurun, nodes):
     assert (result.status, result.stdout) == (130, "")
 
 
+@pytest.mark.parametrize("paused", [0, 1])
+def test_a_pause_does_not_use_up_the_time_to_join(gpurun, nodes, paused):
+    first = gpurun.start(*nodes.static(2, paused), "--join-timeout", 5.5, "true")
+    first.wait_for("waiting for")
+    supervisor = supervisor_of(first)
+    os.kill(supervisor, signal.SIGSTOP)
+    second = gpurun.start(*nodes.static(2, 1 - paused), "true")
+    second.wait_for("waiting for")
+    os.kill(supervisor, signal.SIGCONT)
+    assert [first.finish().status, second.finish().status] == [0, 0], first.stderr
+
+
 def test_strangers_neither_harm_a_job_nor_keep_its_nodes_out(gpurun, nodes):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
@@ -148,7 +168,8 @@ def test_strangers_neither_harm_a_job_nor_keep_its_nodes_out(gpurun, nodes):
         b"GPR\x01" + struct.pack("<II", 1 << 20, 0),
         frame({"type": "peers.hello", "run_id": "none"}, version=9),
         frame({"type": "peers.hello", "run_id": "another"}),
-        frame({"type": "peers.hello", "run_id": "none"}) + frame({"type": "peers.join"}),
+        frame({"type": "peers.hello", "run_id": "none"}),
+        frame(hello()) + frame({"type": "peers.join"}),
         frame({"type": "peers.over", "exit_code": 0}),
     ]
     for data in nonsense:

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/identity.h"
+#include "common/string_list.h"
 #include "launcher/mechanisms/network/link.h"
 
 struct end {
@@ -97,7 +99,7 @@ static struct buffer frame_from(const struct end *from, size_t attachment_bytes)
 
 static void beat(const struct pair *pair, unsigned count) {
     for (unsigned i = 0; i < count; i++)
-        link_beat(pair->head.link, 25 * USEC_PER_SEC);
+        link_beat(pair->head.link, 25 * USEC_PER_SEC, 0);
     settle(pair);
 }
 
@@ -115,6 +117,55 @@ TEST(a_message_that_takes_many_timeouts_to_arrive_keeps_the_link) {
     assert_int_equal(pair.head.messages, 1);
     beat(&pair, 1);
     assert_contains(pair.head.why, "nothing was heard from it for 25 s");
+}
+
+/* On these sockets, bytes count as acknowledged once the wire has taken them. */
+TEST(a_gpurun_that_stands_still_gets_longer_than_a_machine_that_is_gone) {
+    for (unsigned is_machine_up = 0; is_machine_up < 2; is_machine_up++) {
+        PAIR pair = {0};
+        unsigned beats = 0, warnings = 0;
+        open_pair(&pair);
+        for (; !pair.head.why; beats++) {
+            warnings += link_beat(pair.head.link, 25 * USEC_PER_SEC, LINK_PAUSE_USEC);
+            AUTO_BUFFER taken = is_machine_up ? tap(&pair.head) : (struct buffer){0};
+            settle(&pair);
+        }
+        assert_contains(pair.head.why, is_machine_up ? "for 600 s" : "for 25 s");
+        assert_int_equal(beats, is_machine_up ? 241 : 11);
+        assert_int_equal(warnings, is_machine_up);
+    }
+}
+
+static json_t *identity_of(const char *members) {
+    AUTO_STRINGS items = {0};
+    json_t *identity = json_object();
+    strings_split(&items, members, ' ');
+    for (size_t i = 0; i + 1 < items.count; i += 2)
+        json_object_set_new(identity, items.items[i], json_string(items.items[i + 1]));
+    return identity;
+}
+
+TEST(users_and_programs_are_told_apart) {
+    static const struct {
+        const char *other;
+        enum kinship kinship;
+    } cases[] = {
+        {"uid 2 user ann", SAME_JOB},
+        {"uid 1", SAME_JOB},
+        {"uid 2 user bob place /a/t.py", OTHER_USER},
+        {"", OTHER_USER},
+        {"uid 1 place /a/t.py content old", SAME_JOB},
+        {"uid 1 place /b/u.py content new", SAME_JOB},
+        {"uid 1 place /b/t.py content old name t.py", SAME_JOB},
+        {"uid 1 place /b/t.py content old", OTHER_PROGRAM},
+        {"uid 1 place /b/u.py role server", OTHER_PROGRAM},
+    };
+    AUTO_JSON *own = identity_of("uid 1 user ann place /a/t.py content new name t.py");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_JSON *other = identity_of(cases[i].other);
+        assert_int_equal(identity_compare(own, other), cases[i].kinship);
+        assert_int_equal(identity_compare(other, own), cases[i].kinship);
+    }
 }
 
 TEST(a_changed_repeated_skipped_or_reflected_message_ends_the_link) {
@@ -188,6 +239,8 @@ TEST(all_is_delivered_that_came_before_one_wake_up) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_message_that_takes_many_timeouts_to_arrive_keeps_the_link),
+        cmocka_unit_test(a_gpurun_that_stands_still_gets_longer_than_a_machine_that_is_gone),
+        cmocka_unit_test(users_and_programs_are_told_apart),
         cmocka_unit_test(a_changed_repeated_skipped_or_reflected_message_ends_the_link),
         cmocka_unit_test(a_proof_holds_for_one_connection),
         cmocka_unit_test(a_node_with_a_token_needs_the_heads_proof),

@@ -8,13 +8,14 @@
 #include "launcher/decisions/plan/plan.h"
 
 json_t *applicant_to_json(const struct applicant *applicant) {
-    return json_pack(
-        "{ss so ss ss sI sI sI sI sI sI ss sI sb}", "type", "peers.join", "host",
-        json_from_text(applicant->host), "version", applicant->version, "backend", applicant->backend, "min",
-        (json_int_t)applicant->nodes.min, "max", (json_int_t)applicant->nodes.max, "node_rank",
-        (json_int_t)applicant->node_rank, "local_size", (json_int_t)applicant->local_size, "attempt",
-        (json_int_t)applicant->attempt, "restarts", (json_int_t)applicant->restarts, "job", applicant->job,
-        "former_count", (json_int_t)applicant->former_count, "handshake_off", applicant->is_handshake_off);
+    return json_pack("{ss so ss ss sI sI sI sI sI sI ss sI sb so}", "type", "peers.join", "host",
+                     json_from_text(applicant->host), "version", applicant->version, "backend",
+                     applicant->backend, "min", (json_int_t)applicant->nodes.min, "max",
+                     (json_int_t)applicant->nodes.max, "node_rank", (json_int_t)applicant->node_rank,
+                     "local_size", (json_int_t)applicant->local_size, "attempt",
+                     (json_int_t)applicant->attempt, "restarts", (json_int_t)applicant->restarts, "job",
+                     applicant->job, "former_count", (json_int_t)applicant->former_count, "handshake_off",
+                     applicant->is_handshake_off, "role", json_from_text(applicant->role));
 }
 
 bool json_read_count(const json_t *object, const char *key, unsigned max, unsigned *ret) {
@@ -56,6 +57,7 @@ static bool read_terms(const json_t *body, struct applicant *node) {
 bool applicant_from_json(const json_t *body, const char *address, struct applicant *ret) {
     struct applicant node = {.is_handshake_off = json_get_flag(body, "handshake_off")};
     snprintf(node.address, sizeof node.address, "%s", address);
+    snprintf(node.role, sizeof node.role, "%s", json_get_text(body, "role", ""));
     if (!read_text(body, "host", node.host, sizeof node.host) ||
         !read_text(body, "version", node.version, sizeof node.version))
         return false;

@@ -9,6 +9,7 @@ struct applicant {
     char address[64]; /* As the head sees it; empty for the head. */
     char version[33];
     char backend[9];
+    char role[129];
     struct node_range nodes;
     unsigned node_rank; /* Static only. */
     unsigned local_size;

@@ -1,4 +1,5 @@
-/* The nodes of one attempt, as the rendezvous has settled them. Every node holds the same, but for `self`. */
+/* The nodes of one attempt, as the rendezvous has settled them. Every node holds the same, but for `self` and
+ * `role`. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,11 +21,18 @@ struct node {
     unsigned local_size;
 };
 
+/* A node's place among the ranks that have its --role. */
+struct role_share {
+    unsigned first_rank;
+    unsigned size; /* Of the whole role. */
+};
+
 struct membership {
     struct node *nodes; /* By node rank. */
     unsigned count;
     unsigned self;
     unsigned world_size;
+    struct role_share role;
     char job[7];       /* The first head's, so that all nodes call the job by one name. */
     unsigned attempt;  /* Rises with every forming. */
     unsigned restarts; /* The attempts that count against --max-restarts. */

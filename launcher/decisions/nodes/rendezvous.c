@@ -195,6 +195,18 @@ struct lineup rendezvous_line_up(const struct rendezvous *rendezvous) {
     return lineup;
 }
 
+static void share_roles(struct lineup lineup) {
+    AUTO_JSON *sizes = json_object();
+    for (struct seat **seat = lineup.seats; seat < lineup.seats + lineup.count; seat++) {
+        const struct applicant *node = &(*seat)->node;
+        (*seat)->role.first_rank = (unsigned)json_get_integer(sizes, node->role, 0);
+        json_object_set_new_nocheck(sizes, node->role,
+                                    json_integer((*seat)->role.first_rank + node->local_size));
+    }
+    for (struct seat **seat = lineup.seats; seat < lineup.seats + lineup.count; seat++)
+        (*seat)->role.size = (unsigned)json_get_integer(sizes, (*seat)->node.role, 0);
+}
+
 void rendezvous_commit(struct rendezvous *rendezvous, struct lineup lineup, struct membership *ret) {
     *ret = (struct membership){.nodes = must_alloc(lineup.count, sizeof *ret->nodes),
                                .count = lineup.count,
@@ -210,6 +222,8 @@ void rendezvous_commit(struct rendezvous *rendezvous, struct lineup lineup, stru
         ret->nodes[rank].local_size = seat->node.local_size;
     }
     membership_number_ranks(ret);
+    share_roles(lineup);
+    ret->role = rendezvous_head(rendezvous)->role;
     rendezvous->busy = rendezvous->members = rendezvous->formed_count = lineup.count;
     rendezvous->expected = rendezvous->meeting->nodes.min;
     rendezvous->attempt++;

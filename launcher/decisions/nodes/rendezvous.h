@@ -22,9 +22,10 @@ bool reminder_take(struct reminder *reminder, uint64_t now_usec);
 
 struct seat {
     struct applicant node;
-    void *owner;   /* NULL for the head. */
-    unsigned rank; /* In the last membership, or NO_NODE. */
-    bool is_ready; /* It has no ranks, and waits for an attempt. */
+    void *owner;            /* NULL for the head. */
+    unsigned rank;          /* In the last membership, or NO_NODE. */
+    struct role_share role; /* Likewise. */
+    bool is_ready;          /* It has no ranks, and waits for an attempt. */
     TAILQ_ENTRY(seat) entry;
 };
 

@@ -5,6 +5,8 @@
 #include "common/text.h"
 
 static const char only_here[] = "only a head on this host can be found";
+static const char for_one_job[] =
+    "Give the nodes of one job the same --rdzv-id and, if their users differ, the same --token-file.\n";
 
 static const char *flag_of(const struct search_facts *facts) {
     return facts->meeting->kind == MEETING_STATIC ? "--master-addr"
@@ -34,11 +36,16 @@ static char *describe_loopback(const struct search_facts *facts, const char *con
 }
 
 char *search_awaited(const struct search_facts *facts) {
+    if (facts->is_id_taken)
+        return format_alloc("waiting, since %s", facts->election_trouble);
     if (!facts->target.host || facts->election_trouble)
         return format_alloc("waiting for etcd: %s",
                             facts->election_trouble ? facts->election_trouble : "no answer");
     if (lacks_address(facts))
         return format_alloc("waiting for the host name %s to resolve: %s", facts->target.host,
+                            trouble_of(facts));
+    if (facts->is_other_job)
+        return format_alloc("waiting for another job to free %s: %s", place_of(facts).text,
                             trouble_of(facts));
     AUTO_FREE char *loopback = facts->loopback_address ? describe_loopback(facts, only_here) : NULL;
     return format_alloc("waiting for the head at %s: %s%s%s", place_of(facts).text, trouble_of(facts),
@@ -47,6 +54,12 @@ char *search_awaited(const struct search_facts *facts) {
 
 struct cause *search_absence(const struct search_facts *facts) {
     enum cause_kind kind = facts->has_run ? CAUSE_NODE_LOST : CAUSE_START;
+    if (facts->is_id_taken) {
+        struct cause *cause = cause_new(kind, STATUS_UNAVAILABLE, "%s", facts->election_trouble);
+        buffer_add_text(&cause->remedy, "Give each job its own --rdzv-id.\n");
+        buffer_add_text(&cause->remedy, for_one_job);
+        return cause;
+    }
     const char *absent = !facts->target.host                      ? "etcd named no head"
                          : facts->is_other_job                    ? "cannot join the head"
                          : facts->meeting->kind == MEETING_STATIC ? "node rank 0 never answered"
@@ -69,8 +82,7 @@ struct cause *search_absence(const struct search_facts *facts) {
         buffer_printf(&cause->remedy, "Give %s an address, or a name that every node can resolve.\n",
                       flag_of(facts));
     else if (facts->is_other_job)
-        buffer_add_text(&cause->remedy,
-                        "Give a job's nodes the same --rdzv-id, and each job its own port.\n");
+        buffer_printf(&cause->remedy, "Give each job its own port.\n%s", for_one_job);
     else
         buffer_add_text(&cause->remedy, "Check that gpurun runs there and that the firewall lets the port "
                                         "through, or raise --join-timeout.\n");

@@ -9,12 +9,13 @@ struct search_facts {
     struct endpoint target;       /* No host while etcd has named no head. */
     const char *trouble;          /* Of the last try, or NULL. */
     bool is_unresolved;           /* The trouble is the resolver's. */
-    bool is_other_job;            /* The trouble is a head with another run id. */
+    bool is_other_job;            /* The trouble is a head with another run id, user or program. */
     bool is_resolving;            /* The resolver has yet to answer for the first time. */
     bool owns_endpoint;           /* The target has an address of this host. */
     const char *loopback_address; /* If the target has no other kind. */
     const char *election_trouble;
-    bool has_run; /* This node has been part of an attempt. */
+    bool is_id_taken; /* That trouble is another job. */
+    bool has_run;     /* This node has been part of an attempt. */
 };
 
 char *search_awaited(const struct search_facts *facts);

@@ -1,8 +1,15 @@
 /* Numeric IPv4 and IPv6 addresses, held as text. Nothing here asks a name server. */
 #pragma once
 
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <sys/socket.h>
+
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
 
 /* A value. The text is empty if there is no address. */
 struct address {

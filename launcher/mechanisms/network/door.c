@@ -45,7 +45,7 @@ static void on_caller_message(void *context, const struct message *message) {
 static void on_caller_closed(void *context, enum link_end end, const char *why) {
     struct caller *caller = context;
     const struct door_handlers *handlers = &caller->door->handlers;
-    if (handlers->on_refused && (end == LINK_OTHER_JOB || end == LINK_OTHER_TOKEN))
+    if (handlers->on_refused && (end == LINK_OTHER_JOB || end == LINK_OTHER_OWNER || end == LINK_OTHER_TOKEN))
         handlers->on_refused(handlers->context, caller->link, end, why);
     remove_caller(caller->door, caller);
 }

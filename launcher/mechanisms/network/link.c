@@ -6,8 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/identity.h"
 #include "common/text.h"
 #include "launcher/mechanisms/channel.h"
+#include "launcher/mechanisms/network/socket_owner.h"
 
 #define OPENING_MAX_BYTES 4096
 #define BEAT_MIN_USEC (10 * USEC_PER_MSEC)
@@ -28,10 +30,16 @@ struct link {
     struct seal_text nonce;
     struct seal seal;
     struct address own, far;
+    bool is_other_user; /* By the kernel's word. */
     unsigned silent_beats;
+    unsigned unacknowledged_beats; /* The last of those, in which its machine was silent too. */
     enum link_end end;
     char *why; /* NULL unless this side has ended the link. */
 };
+
+static const char of_other_user[] = "it runs as another user, and there is no token",
+                  of_other_program[] = "it runs another program, and there is no --rdzv-id",
+                  of_other_version[] = "it runs another version of gpurun";
 
 /* What the head tells a guest that it refuses, and what each of them then reports of the other. */
 static const struct refusal {
@@ -42,7 +50,10 @@ static const struct refusal {
   no_token = {"no-token", LINK_OTHER_TOKEN, "it has no token", "it asks for a token"},
   unwanted_token = {"unwanted-token", LINK_OTHER_TOKEN, "it has a token, and the head none",
                     "it has no token"},
-  wrong_token = {"wrong-token", LINK_OTHER_TOKEN, "it has another token", "it has another token"};
+  wrong_token = {"wrong-token", LINK_OTHER_TOKEN, "it has another token", "it has another token"},
+  other_user = {"user", LINK_OTHER_OWNER, of_other_user, of_other_user},
+  other_program = {"program", LINK_OTHER_OWNER, of_other_program, of_other_program},
+  no_identity = {"identity", LINK_OTHER_OWNER, of_other_version, of_other_version};
 
 static bool has_token(const struct link *link) {
     return link->credentials->token->origin;
@@ -84,9 +95,18 @@ static void take_greeting(struct link *link, const json_t *body) {
     seal_init(&link->seal, link->credentials->token, false, link->credentials->run_id,
               json_get_text(body, "nonce", ""), link->nonce.text);
     link->phase = AWAITS_ACCEPT;
-    transmit(link, json_pack("{ss so ss so}", "type", "peers.hello", "run_id",
+    transmit(link, json_pack("{ss so ss so sO?}", "type", "peers.hello", "run_id",
                              json_from_text(link->credentials->run_id), "nonce", link->nonce.text, "proof",
-                             own_proof(link)));
+                             own_proof(link), "identity", link->credentials->identity));
+}
+
+static const struct refusal *judge_identity(const struct link *link, const json_t *identity) {
+    enum kinship kinship = identity_compare(link->credentials->identity, identity);
+    if (kinship != SAME_JOB && !identity)
+        return &no_identity;
+    if (link->is_other_user || kinship == OTHER_USER)
+        return &other_user;
+    return kinship == OTHER_PROGRAM ? &other_program : NULL;
 }
 
 static const struct refusal *judge_hello(const struct link *link, const json_t *body) {
@@ -95,7 +115,7 @@ static const struct refusal *judge_hello(const struct link *link, const json_t *
     if (!json_equal(json_object_get(body, "run_id"), run_id))
         return &other_job;
     if (!has_token(link))
-        return proof ? &unwanted_token : NULL;
+        return proof ? &unwanted_token : judge_identity(link, json_object_get(body, "identity"));
     return !proof ? &no_token : seal_accepts_proof(&link->seal, proof) ? NULL : &wrong_token;
 }
 
@@ -114,7 +134,8 @@ static void take_hello(struct link *link, const json_t *body) {
 }
 
 static void take_refusal(struct link *link, const json_t *body) {
-    const struct refusal *const refusals[] = {&other_job, &no_token, &unwanted_token, &wrong_token};
+    const struct refusal *const refusals[] = {&other_job,   &no_token,   &unwanted_token,
+                                              &wrong_token, &other_user, &other_program};
     for (size_t i = 0; i < COUNT_OF(refusals); i++)
         if (text_equal(json_get_text(body, "reason", ""), refusals[i]->name))
             end_now(link, refusals[i]->end, refusals[i]->of_head);
@@ -124,6 +145,10 @@ static void take_refusal(struct link *link, const json_t *body) {
 static void take_accept(struct link *link, const struct message *message) {
     if (has_token(link) && !seal_accepts_proof(&link->seal, json_get_text(message->body, "proof", ""))) {
         end_now(link, wrong_token.end, wrong_token.of_head);
+        return;
+    }
+    if (link->is_other_user) {
+        end_now(link, other_user.end, other_user.of_head);
         return;
     }
     open_link(link);
@@ -152,7 +177,7 @@ static char *describe_error(int error) {
     if (error == -EKEYREJECTED)
         return must_copy("a message from it failed authentication");
     if (error == -EPROTONOSUPPORT)
-        return must_copy("it runs another version of gpurun");
+        return must_copy(of_other_version);
     if (error == -EBADMSG || error == -EMSGSIZE)
         return must_copy("it sent a malformed message");
     return format_alloc("the connection broke: %s", strerror(-error));
@@ -175,6 +200,7 @@ int link_new(sd_event *loop, int fd, bool is_head, const struct credentials *cre
                           .nonce = seal_nonce(),
                           .own = address_of_own_end(fd),
                           .far = address_of_far_end(fd)};
+    link->is_other_user = !has_token(link) && socket_leads_to_other_user(fd);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     int r = channel_new(loop, fd, (struct channel_handlers){on_message, on_closed, link}, &link->channel);
     if (r < 0) {
@@ -204,16 +230,27 @@ void link_say(struct link *link, json_t *body) {
     link_send(link, &message);
 }
 
-void link_beat(struct link *link, uint64_t timeout_usec) {
+bool link_beat(struct link *link, uint64_t timeout_usec, uint64_t pause_usec) {
     bool has_heard = channel_take_activity(link->channel) && link->phase == OPEN;
+    bool is_acknowledged = link->phase == OPEN && channel_is_delivered(link->channel);
     link->silent_beats = has_heard ? 0 : link->silent_beats + 1;
-    if (link->silent_beats >= LINK_SILENT_BEATS) {
+    link->unacknowledged_beats = has_heard || is_acknowledged ? 0 : link->unacknowledged_beats + 1;
+    uint64_t silent_usec = link->silent_beats * (timeout_usec / LINK_SILENT_BEATS);
+    /* The first silent beat may find the one before it acknowledged. */
+    bool is_paused = link->unacknowledged_beats < LINK_SILENT_BEATS - 1 && silent_usec < pause_usec;
+    if (link->silent_beats >= LINK_SILENT_BEATS && !is_paused) {
         AUTO_FREE char *why =
-            format_alloc("nothing was heard from it for %g s", usec_to_seconds(timeout_usec));
+            format_alloc("nothing was heard from it for %g s", usec_to_seconds(silent_usec));
         end_now(link, LINK_SILENT, why);
-    } else if (channel_is_flushed(link->channel)) {
-        link_say(link, json_pack("{ss}", "type", "peers.beat"));
+        return false;
     }
+    if (channel_is_flushed(link->channel))
+        link_say(link, json_pack("{ss}", "type", "peers.beat"));
+    return link->silent_beats == LINK_SILENT_BEATS;
+}
+
+bool link_is_silent(const struct link *link) {
+    return link->silent_beats > 1;
 }
 
 uint64_t link_next_beat(uint64_t timeout_usec) {

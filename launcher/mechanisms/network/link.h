@@ -1,7 +1,7 @@
 /* One connection between the head and another node, its guest. It opens like this in every version:
  *
  *   head   peers.greeting  instance, nonce
- *   guest  peers.hello     run id, nonce, and a proof if it has a token
+ *   guest  peers.hello     run id, nonce, and a proof if it has a token, else its identity
  *   head   peers.accept    with its own proof;  or peers.refuse
  *
  * With a token, every later message is sealed. */
@@ -14,6 +14,8 @@
 
 /* A link is lost after this many beats without a byte. */
 #define LINK_SILENT_BEATS 10
+/* How long a gpurun that stands still is waited for by default. NCCL gives a collective as long. */
+#define LINK_PAUSE_USEC (600 * USEC_PER_SEC)
 /* From the connection to the node's admission. */
 #define LINK_OPENING_USEC (20 * USEC_PER_SEC)
 
@@ -23,6 +25,7 @@ struct credentials {
     const char *run_id;
     const struct token *token;
     struct seal_text instance; /* Tells this supervisor from all others. */
+    json_t *identity;
 };
 
 enum link_end {
@@ -30,6 +33,7 @@ enum link_end {
     LINK_SILENT,
     LINK_TO_SELF,
     LINK_OTHER_JOB,
+    LINK_OTHER_OWNER, /* The same run id, but another user or program. */
     LINK_OTHER_TOKEN,
     LINK_OTHER_FORMAT,
 };
@@ -49,9 +53,13 @@ void link_admit(struct link *link, struct link_handlers handlers);
 void link_send(struct link *link, const struct message *message);
 /* Takes over the body. */
 void link_say(struct link *link, json_t *body);
-/* Sends a heartbeat, and ends a link that has been silent too long. Beats are counted, not seconds, so a
+/* Sends a heartbeat, and ends a link that has been silent for `timeout_usec`. While the far machine still
+ * acknowledges the heartbeats, only its gpurun stands still, and the limit is `pause_usec` if that is longer.
+ * Returns true once in such a pause, when the first limit passes. Beats are counted, not seconds, so a
  * supervisor that was frozen itself does not take its own pause for the others' silence. */
-void link_beat(struct link *link, uint64_t timeout_usec);
+bool link_beat(struct link *link, uint64_t timeout_usec, uint64_t pause_usec);
+/* Whether the far side has missed a heartbeat. */
+bool link_is_silent(const struct link *link);
 /* When the next beat is due. */
 uint64_t link_next_beat(uint64_t timeout_usec);
 /* After both, no message is delivered, and on_closed follows from the loop: at once, or when the far side

@@ -7,4 +7,5 @@ launcher_sources += files(
   'port.c',
   'route.c',
   'seal.c',
+  'socket_owner.c',
 )

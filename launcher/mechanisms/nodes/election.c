@@ -64,7 +64,10 @@ static void on_message(void *context, const struct message *message) {
         return;
     }
     election->has_had_answer = true;
-    if (message_is(message, "held")) {
+    if (message_is(message, "taken")) {
+        election->held_until_usec = 0;
+        election->handlers.on_taken(election->handlers.context, json_get_text(message->body, "why", ""));
+    } else if (message_is(message, "held")) {
         if ((uint64_t)json_get_integer(message->body, "asked_usec", 0) >= election->doubted_usec)
             election->held_until_usec = (uint64_t)json_get_integer(message->body, "until_usec", 0);
     } else if (message_is(message, "head")) {
@@ -146,9 +149,11 @@ static int make_setup(const struct plan *plan, struct message *setup, struct fai
     return add_files(&meeting->conf, setup->body, failure);
 }
 
-static int prepare(struct election *election, const struct plan *plan, struct failure *failure) {
+static int prepare(struct election *election, const struct plan *plan, json_t *identity,
+                   struct failure *failure) {
     if (make_setup(plan, &election->setup, failure) < 0)
         return -1;
+    json_object_set(election->setup.body, "identity", identity);
     election->program = program_find_companion(PROGRAM_NAME);
     if (!election->program)
         return FAIL(failure, STATUS_INTERNAL,
@@ -157,11 +162,11 @@ static int prepare(struct election *election, const struct plan *plan, struct fa
     return r < 0 ? FAIL(failure, STATUS_INTERNAL, "cannot start " PROGRAM_NAME ": %s", strerror(-r)) : 0;
 }
 
-int election_new(sd_event *loop, const struct plan *plan, struct election_handlers handlers,
+int election_new(sd_event *loop, const struct plan *plan, json_t *identity, struct election_handlers handlers,
                  struct election **ret, struct failure *failure) {
     struct election *election = must_alloc(1, sizeof *election);
     *election = (struct election){.loop = loop, .handlers = handlers};
-    if (prepare(election, plan, failure) < 0) {
+    if (prepare(election, plan, identity, failure) < 0) {
         election_free(election);
         return -1;
     }

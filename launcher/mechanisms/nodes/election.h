@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/failure.h"
+#include "common/json.h"
 #include "launcher/decisions/plan/plan.h"
 #include "launcher/mechanisms/loop.h"
 
@@ -15,6 +16,8 @@ struct election_handlers {
     void (*on_elected)(void *context);
     /* Another node is. `host` is an address or a name. */
     void (*on_head)(void *context, const char *host, int port);
+    /* A job of another user or program has the run id. It counts as trouble, which is not final. */
+    void (*on_taken)(void *context, const char *why);
     /* One line on why etcd gives no answer, whenever that changes; NULL once it
      * answers again. The election goes on trying unless `is_final`, as after a refused certificate;
      * no fault of etcd is final once it has answered. */
@@ -23,7 +26,7 @@ struct election_handlers {
 };
 
 /* For a plan whose meeting is MEETING_ETCD. */
-int election_new(sd_event *loop, const struct plan *plan, struct election_handlers handlers,
+int election_new(sd_event *loop, const struct plan *plan, json_t *identity, struct election_handlers handlers,
                  struct election **ret, struct failure *failure);
 /* Asks who the head is, and stands for it with `port`, on which this node must already listen. on_elected or
  * on_head follows, and again whenever the head changes, until election_settle. A head that has died is

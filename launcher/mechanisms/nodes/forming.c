@@ -169,7 +169,10 @@ void forming_commit(struct forming *forming, struct rendezvous *rendezvous, stru
                                               (json_int_t)ret->restarts, "port", ret->master_port)};
     membership_encode_nodes(ret, &message.attachment);
     for (unsigned rank = 1; rank < ret->count; rank++) {
+        struct role_share role = forming->lineup.seats[rank]->role;
         json_object_set_new(message.body, "self", json_integer(rank));
+        json_object_set_new(message.body, "role_first_rank", json_integer(role.first_rank));
+        json_object_set_new(message.body, "role_size", json_integer(role.size));
         link_send(visitor_at(forming, rank)->link, &message);
     }
 }

@@ -17,7 +17,7 @@ struct guest {
     sd_event_source *timer;
     uint64_t timeout_usec; /* The head's --node-timeout. */
     struct route *route;
-    json_int_t round; /* Of the check that is under way or was last answered. */
+    json_t *check; /* The head's question, until it is answered. */
     struct route_answer found;
     bool is_job_over, is_over_between_attempts;
     struct cause *ending; /* Kept, if the head told it during an attempt. */
@@ -35,6 +35,7 @@ static void take_accept(struct guest *guest, UNUSED const struct message *messag
 static void take_welcome(struct guest *guest, const struct message *message) {
     int64_t timeout_usec = json_get_integer(message->body, "node_timeout_usec", 0);
     guest->timeout_usec = timeout_usec > 0 ? (uint64_t)timeout_usec : USEC_NEVER;
+    guest->party->pause_usec = (uint64_t)json_get_integer(message->body, "pause_usec", 0);
     guest->phase = GUEST_WAITING;
     loop_arm_timer(guest->timer, link_next_beat(guest->timeout_usec));
     guest->handlers.on_welcome(guest->handlers.context);
@@ -52,7 +53,12 @@ static void on_route(void *context, struct route_answer *answer) {
     guest->found = *answer;
     *answer = (struct route_answer){0};
     route_free(take_pointer(&guest->route));
-    link_say(guest->link, json_pack("{ss sI so}", "type", "peers.checked", "round", guest->round, "trouble",
+    /* A head that stands still greets nobody at the training port either. The heartbeat tries again. */
+    if (guest->found.trouble && link_is_silent(guest->link))
+        return;
+    AUTO_JSON *check = take_pointer(&guest->check);
+    link_say(guest->link, json_pack("{ss sI so}", "type", "peers.checked", "round",
+                                    (json_int_t)json_get_integer(check, "round", 0), "trouble",
                                     json_from_text(guest->found.trouble)));
 }
 
@@ -63,19 +69,18 @@ static void add_address(struct strings *addresses, const char *address) {
 
 /* The head's own end of the link differs from the far end where a service address or NAT lies between, and
  * those forward only the rendezvous port. A node on the head's host uses the address that other hosts do. */
-static void take_check(struct guest *guest, const struct message *message) {
-    const char *shared = json_get_text(message->body, "shared_address", NULL);
+static void start_check(struct guest *guest) {
+    const char *shared = json_get_text(guest->check, "shared_address", NULL);
     bool is_remote = link_is_remote(guest->link);
     unsigned port = 0;
-    json_read_count(message->body, "port", UINT16_MAX, &port);
+    json_read_count(guest->check, "port", UINT16_MAX, &port);
     struct route_question question = {.port = (int)port,
-                                      .name = json_get_text(message->body, "name", NULL),
+                                      .name = json_get_text(guest->check, "name", NULL),
                                       .own_address = is_remote ? link_own_address(guest->link) : shared,
                                       .patience_usec = guest->timeout_usec};
     add_address(&question.addresses, is_remote ? NULL : shared);
     add_address(&question.addresses, link_far_address(guest->link));
-    add_address(&question.addresses, json_get_text(message->body, "address", NULL));
-    guest->round = json_get_integer(message->body, "round", 0);
+    add_address(&question.addresses, json_get_text(guest->check, "address", NULL));
     route_free(take_pointer(&guest->route));
     int r = question.addresses.count > 0
                 ? route_start(guest->party->loop, &question, on_route, guest, &guest->route)
@@ -85,14 +90,23 @@ static void take_check(struct guest *guest, const struct message *message) {
         party_break(guest->party, "try the training port", r);
 }
 
+static void take_check(struct guest *guest, const struct message *message) {
+    json_decref(guest->check);
+    guest->check = json_incref(message->body);
+    start_check(guest);
+}
+
 static bool read_membership(const struct message *message, struct membership *membership) {
     unsigned port = 0;
-    bool is_whole = membership_decode_nodes(membership, &message->attachment) &&
-                    json_read_count(message->body, "self", membership->count - 1, &membership->self) &&
-                    json_read_count(message->body, "attempt", INT_MAX, &membership->attempt) &&
-                    json_read_count(message->body, "restarts", INT_MAX, &membership->restarts) &&
-                    json_read_count(message->body, "port", UINT16_MAX, &port) &&
-                    json_read_job(message->body, membership->job);
+    bool is_whole =
+        membership_decode_nodes(membership, &message->attachment) &&
+        json_read_count(message->body, "self", membership->count - 1, &membership->self) &&
+        json_read_count(message->body, "attempt", INT_MAX, &membership->attempt) &&
+        json_read_count(message->body, "restarts", INT_MAX, &membership->restarts) &&
+        json_read_count(message->body, "port", UINT16_MAX, &port) &&
+        json_read_count(message->body, "role_first_rank", INT_MAX, &membership->role.first_rank) &&
+        json_read_count(message->body, "role_size", INT_MAX, &membership->role.size) &&
+        json_read_job(message->body, membership->job);
     membership->master_port = (int)port;
     return is_whole && membership->self != HEAD_NODE;
 }
@@ -117,8 +131,6 @@ static void end_with_job(struct guest *guest) {
     struct cause *cause = take_pointer(&guest->ending);
     if (cause && guest->phase == GUEST_SPARE)
         json_object_set_new(cause->facts, "spare", json_true());
-    else if (guest->phase == GUEST_SPARE)
-        party_note(guest->party, "the job has succeeded without this node");
     link_finish(guest->link);
     guest->party->fail(guest->party, cause);
 }
@@ -180,7 +192,9 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
     if (guest->phase == GUEST_KNOCKING) {
         link_drop(guest->link, "it does not answer");
     } else {
-        link_beat(guest->link, guest->timeout_usec);
+        party_beat(guest->party, guest->link, guest->timeout_usec, "the head");
+        if (guest->check && !guest->route && guest->phase != GUEST_LEAVING)
+            start_check(guest);
         loop_arm_timer(guest->timer, link_next_beat(guest->timeout_usec));
     }
     return 0;
@@ -192,7 +206,7 @@ int guest_new(struct party *party, int fd, struct guest_handlers handlers, struc
     int r = link_new(party->loop, fd, false, &party->credentials,
                      (struct link_handlers){on_message, on_closed, guest}, &guest->link);
     if (r >= 0)
-        r = loop_add_timer(party->loop, PRIORITY_MESSAGES, on_timer, guest, &guest->timer);
+        r = loop_add_timer(party->loop, PRIORITY_DEADLINES, on_timer, guest, &guest->timer);
     if (r < 0) {
         guest_free(guest);
         return r;
@@ -243,6 +257,7 @@ void guest_free(struct guest *guest) {
     if (!guest)
         return;
     route_free(guest->route);
+    json_decref(guest->check);
     route_answer_free(&guest->found);
     link_free(guest->link);
     loop_remove(&guest->timer);

@@ -20,6 +20,16 @@ void head_reconsider(void *context) {
     loop_arm_timer(head->timer, 0);
 }
 
+uint64_t head_now(struct head *head) {
+    uint64_t real_usec = clock_now_usec();
+    job_clock_skip_pause(&head->clock, real_usec);
+    return job_clock_read(&head->clock, real_usec);
+}
+
+static void wake_at(struct head *head, uint64_t usec) {
+    loop_arm_timer(head->timer, job_clock_set_alarm(&head->clock, usec, clock_now_usec()));
+}
+
 static int open_door(struct head *head, int fd) {
     struct door_handlers handlers = {head_on_caller, head_on_refused, head};
     return fd < 0 ? fd
@@ -164,15 +174,15 @@ static uint64_t decide(struct head *head, uint64_t now_usec) {
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context) {
     struct head *head = context;
-    uint64_t now_usec = clock_now_usec();
+    uint64_t now_usec = head_now(head);
     if (head->has_left)
         return 0;
     if (!head->doom) {
         share_outlook(head);
         uint64_t door_usec = tend_door(head, now_usec);
-        loop_arm_timer(head->timer, usec_earlier(door_usec, decide(head, now_usec)));
+        wake_at(head, usec_earlier(door_usec, decide(head, now_usec)));
     } else if (now_usec < head->doom_usec && head->told_of_doom < head->meeting->nodes.max) {
-        loop_arm_timer(head->timer, head->doom_usec);
+        wake_at(head, head->doom_usec);
     } else {
         head->party->fail(head->party, cause_copy(head->doom));
     }
@@ -183,7 +193,8 @@ static int on_beat(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *c
     struct head *head = context;
     uint64_t timeout_usec = head->party->plan->settings->node_timeout_usec;
     for (struct visitor *visitor = first_visitor(head); visitor; visitor = next_visitor(visitor))
-        link_beat(visitor->link, timeout_usec);
+        party_beat(head->party, visitor->link, timeout_usec,
+                   visitor->seat ? visitor->seat->node.host : "a node");
     loop_arm_timer(head->beat_timer, link_next_beat(timeout_usec));
     return 0;
 }
@@ -216,7 +227,7 @@ struct head *head_new(struct party *party, int fd, int port, struct head_mandate
     struct head *head = must_alloc(1, sizeof *head);
     *head = (struct head){.party = party, .meeting = &party->plan->meeting, .mandate = mandate, .port = port};
     TAILQ_INIT(&head->visitors);
-    rendezvous_init(&head->rendezvous, head->meeting, &party->self, clock_now_usec());
+    rendezvous_init(&head->rendezvous, head->meeting, &party->self, head_now(head));
     if (!share_descriptors(head)) {
         head_free(head);
         return NULL;
@@ -225,7 +236,7 @@ struct head *head_new(struct party *party, int fd, int port, struct head_mandate
     if (r >= 0)
         r = loop_add_timer(party->loop, PRIORITY_MESSAGES, on_timer, head, &head->timer);
     if (r >= 0)
-        r = loop_add_timer(party->loop, PRIORITY_MESSAGES, on_beat, head, &head->beat_timer);
+        r = loop_add_timer(party->loop, PRIORITY_DEADLINES, on_beat, head, &head->beat_timer);
     if (r < 0) {
         party_break(party, "wait for the other nodes", r);
         head_free(head);
@@ -239,7 +250,7 @@ struct head *head_new(struct party *party, int fd, int port, struct head_mandate
 void head_form(struct head *head) {
     const struct applicant *self = &head->party->self;
     rendezvous_set_ready(&head->rendezvous, rendezvous_head(&head->rendezvous), self->attempt, self->restarts,
-                         clock_now_usec());
+                         head_now(head));
     head_reconsider(head);
 }
 

@@ -27,7 +27,7 @@ void head_send(struct head *head, unsigned node, const struct message *message);
 void head_leave(struct head *head, const struct cause *cause);
 /* After head_leave: whether every node has read all and closed. */
 bool head_is_flushed(const struct head *head);
-/* Takes NULL. */
 /* Whether some node's machine has yet to receive what was sent to it. */
 bool head_is_sending(const struct head *head);
+/* Takes NULL. */
 void head_free(struct head *head);

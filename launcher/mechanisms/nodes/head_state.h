@@ -1,6 +1,7 @@
 /* What head.c, which steers the rendezvous, shares with head_visitors.c, which deals with each node. */
 #pragma once
 
+#include "launcher/decisions/job/job_clock.h"
 #include "launcher/mechanisms/network/door.h"
 #include "launcher/mechanisms/nodes/forming.h"
 #include "launcher/mechanisms/nodes/head.h"
@@ -12,6 +13,7 @@ struct head {
     struct party *party;
     const struct meeting *meeting;
     struct head_mandate mandate;
+    struct job_clock clock;
     struct rendezvous rendezvous;
     TAILQ_HEAD(, visitor) visitors;
     size_t visitor_count, visitors_max;
@@ -42,6 +44,9 @@ static inline struct visitor *next_visitor(const struct visitor *visitor) {
 
 /* Has the head decide again, from the loop. The context is the head, here and for the door. */
 void head_reconsider(void *context);
+/* The time of all the head's deadlines, without its own pauses: nodes that came meanwhile are not late. A
+ * call from outside the head's timer must be followed by head_reconsider. */
+uint64_t head_now(struct head *head);
 bool head_on_caller(void *context, struct link *link, const struct message *message);
 void head_on_refused(void *context, const struct link *link, enum link_end end, const char *why);
 

@@ -19,7 +19,7 @@ static void unseat(struct visitor *visitor) {
         forming_free(take_pointer(&head->forming));
     if (visitor->seat->rank != NO_NODE)
         head->members[visitor->seat->rank] = NULL;
-    rendezvous_unseat(&head->rendezvous, take_pointer(&visitor->seat), clock_now_usec());
+    rendezvous_unseat(&head->rendezvous, take_pointer(&visitor->seat), head_now(head));
     head_reconsider(head);
 }
 
@@ -48,7 +48,7 @@ void head_dismiss_all(struct head *head, const struct cause *cause) {
 
 void head_condemn(struct head *head, struct cause *cause, uint64_t linger_usec) {
     head->doom = cause;
-    head->doom_usec = clock_now_usec() + linger_usec;
+    head->doom_usec = head_now(head) + linger_usec;
     head->told_of_doom = head->rendezvous.count;
     forming_free(take_pointer(&head->forming));
     head_dismiss_all(head, cause);
@@ -109,7 +109,8 @@ static void take_ready(struct visitor *visitor, const json_t *body) {
     unsigned attempt = 0, restarts = 0;
     json_read_count(body, "attempt", INT_MAX, &attempt);
     json_read_count(body, "restarts", INT_MAX, &restarts);
-    rendezvous_set_ready(&visitor->head->rendezvous, visitor->seat, attempt, restarts, clock_now_usec());
+    rendezvous_set_ready(&visitor->head->rendezvous, visitor->seat, attempt, restarts,
+                         head_now(visitor->head));
 }
 
 static void on_visitor_message(void *context, const struct message *message) {
@@ -156,8 +157,9 @@ void head_note_refusal(struct head *head, char *line) {
 
 static void welcome(struct head *head, struct visitor *visitor, const struct applicant *node) {
     uint64_t timeout_usec = head->party->plan->settings->node_timeout_usec;
-    visitor->seat = rendezvous_seat(&head->rendezvous, node, visitor, clock_now_usec());
-    link_say(visitor->link, json_pack("{ss sI}", "type", "peers.welcome", "node_timeout_usec",
+    visitor->seat = rendezvous_seat(&head->rendezvous, node, visitor, head_now(head));
+    link_say(visitor->link, json_pack("{ss sI sI}", "type", "peers.welcome", "pause_usec",
+                                      (json_int_t)head->party->pause_usec, "node_timeout_usec",
                                       timeout_usec == USEC_NEVER ? 0 : (json_int_t)timeout_usec));
     if (!rendezvous_is_gathering(&head->rendezvous))
         visitor_make_spare(visitor);
@@ -209,7 +211,7 @@ void head_on_refused(void *context, const struct link *link, enum link_end end, 
     if (end == LINK_OTHER_JOB && !is_gathering) {
         /* Jobs may share an endpoint, and one that has all its nodes can do without. */
         if (head->rendezvous.members >= head->meeting->nodes.max && head->door_shut_usec != USEC_NEVER)
-            head->door_shut_usec = clock_now_usec() + YIELD_USEC;
+            head->door_shut_usec = head_now(head) + YIELD_USEC;
         head_reconsider(head);
         return;
     }

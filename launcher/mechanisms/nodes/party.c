@@ -35,6 +35,14 @@ void party_formed(struct party *party, struct membership *membership) {
     party->handlers.on_formed(party->handlers.context, &party->membership);
 }
 
+void party_beat(const struct party *party, struct link *link, uint64_t timeout_usec, const char *name) {
+    if (link_beat(link, timeout_usec, party->is_hurried ? 0 : party->pause_usec))
+        party_note(party,
+                   "the gpurun on %s has been silent for %g s, but its machine answers; it counts as lost "
+                   "after %g s (see --node-timeout)",
+                   name, usec_to_seconds(timeout_usec), usec_to_seconds(party->pause_usec));
+}
+
 void party_break(struct party *party, const char *action, int error) {
     party->fail(party, cause_new(CAUSE_START, STATUS_INTERNAL, "%s cannot %s: %s", party->plan->host, action,
                                  strerror(-error)));

@@ -21,6 +21,8 @@ struct party {
     bool owns_endpoint; /* The endpoint's name has an address of this host. */
     char *hint;         /* A line on what may keep nodes from finding this head, or NULL. */
     bool has_told_of_gloo;
+    uint64_t pause_usec; /* For link_beat; the head's value holds. */
+    bool is_hurried;
     bool is_head_dispensable; /* The other nodes, spares included, are enough for an attempt. */
     /* For peers.c to do from the loop: leave the rendezvous, and call on_failed. Takes over the cause. */
     void (*fail)(struct party *party, struct cause *cause);
@@ -34,6 +36,8 @@ static inline bool party_may_regain_nodes(const struct party *party) {
 void party_note(const struct party *party, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Takes over what the membership holds, adds the run id, and calls on_formed. */
 void party_formed(struct party *party, struct membership *membership);
+/* Sends a heartbeat to the node of that name, and tells the user if it stands still. */
+void party_beat(const struct party *party, struct link *link, uint64_t timeout_usec, const char *name);
 /* Fails for a system call that should have worked. */
 void party_break(struct party *party, const char *action, int error);
 

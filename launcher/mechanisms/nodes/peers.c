@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/exit_status.h"
+#include "launcher/inputs/own_identity.h"
 #include "launcher/mechanisms/nodes/guest.h"
 #include "launcher/mechanisms/nodes/head.h"
 #include "launcher/mechanisms/nodes/search.h"
@@ -150,6 +151,7 @@ static struct applicant introduce(const struct plan *plan) {
                              .local_size = plan->local_size,
                              .is_handshake_off = plan->settings->handshake == HANDSHAKE_OFF};
     memcpy(self.host, plan->host, sizeof self.host);
+    snprintf(self.role, sizeof self.role, "%s", plan->settings->role ? plan->settings->role : "");
     memcpy(self.job, plan->job, sizeof self.job);
     snprintf(self.backend, sizeof self.backend, "%s", meeting_kind_name(plan->meeting.kind));
     return self;
@@ -160,13 +162,15 @@ int peers_new(sd_event *loop, const struct plan *plan, struct peers_handlers han
     if (r < 0)
         return r;
     struct peers *peers = must_alloc(1, sizeof *peers);
-    peers->party = (struct party){.loop = loop,
-                                  .plan = plan,
-                                  .handlers = handlers,
-                                  .credentials = {plan->settings->rdzv_id, &plan->token, seal_nonce()},
-                                  .self = introduce(plan),
-                                  .training_port = PORT_UNRESERVED,
-                                  .fail = fail};
+    peers->party = (struct party){
+        .loop = loop,
+        .plan = plan,
+        .handlers = handlers,
+        .credentials = {plan->settings->rdzv_id, &plan->token, seal_nonce(), own_identity_read(plan)},
+        .pause_usec = plan->settings->is_node_timeout_given ? 0 : LINK_PAUSE_USEC,
+        .self = introduce(plan),
+        .training_port = PORT_UNRESERVED,
+        .fail = fail};
     r = loop_add_timer(loop, PRIORITY_DEADLINES, on_timer, peers, &peers->timer);
     if (r >= 0)
         r = search_new(&peers->party, (struct search_handlers){on_hosting, on_reached, on_deposed, peers},
@@ -182,6 +186,7 @@ int peers_new(sd_event *loop, const struct plan *plan, struct peers_handlers han
 void peers_form(struct peers *peers, unsigned attempt, unsigned restarts) {
     peers->party.self.attempt = attempt;
     peers->party.self.restarts = restarts;
+    peers->party.is_hurried = false;
     if (peers->phase != PEERS_ACTIVE)
         return;
     if (peers->head_loss)
@@ -194,6 +199,10 @@ void peers_form(struct peers *peers, unsigned attempt, unsigned restarts) {
         guest_form(peers->guest);
     else
         search_begin(peers->search);
+}
+
+void peers_hurry(struct peers *peers) {
+    peers->party.is_hurried = true;
 }
 
 enum part peers_part(const struct peers *peers) {
@@ -222,6 +231,7 @@ void peers_leave(struct peers *peers, const struct cause *cause) {
     if (peers->phase >= PEERS_LEAVING)
         return;
     peers->phase = PEERS_LEAVING;
+    peers_hurry(peers);
     loop_arm_timer(peers->timer, clock_now_usec() + LEAVING_USEC);
     peers->sending_usec = usec_after(clock_now_usec(), peers->party.plan->settings->node_timeout_usec);
     search_leave(peers->search, !cause);
@@ -248,6 +258,7 @@ void peers_free(struct peers *peers) {
     loop_remove(&peers->timer);
     port_release(&peers->party.training_port);
     membership_free(&peers->party.membership);
+    json_decref(peers->party.credentials.identity);
     cause_free(peers->cause);
     free(peers->party.hint);
     free(peers->head_loss);

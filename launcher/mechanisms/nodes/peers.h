@@ -1,5 +1,5 @@
 /* The other nodes' supervisors: finds them, agrees on a membership, and carries messages between the head
- * and each other node. It keeps the links alive, and authenticates them if there is a token.
+ * and each other node. It keeps the links alive, and keeps other jobs out.
  *
  * Nodes are named by their rank in the last membership. No handler runs inside a call to this module. */
 #pragma once
@@ -33,6 +33,8 @@ int peers_new(sd_event *loop, const struct plan *plan, struct peers_handlers han
 /* Every node calls this before each attempt, once its old ranks are gone; on_formed or on_failed follows.
  * The membership has the highest of the nodes' `attempt` and `restarts`. */
 void peers_form(struct peers *peers, unsigned attempt, unsigned restarts);
+/* The attempt is stopping: until peers_form, a node that stands still gets no more than --node-timeout. */
+void peers_hurry(struct peers *peers);
 /* Whether the job could form again after the losses so far: enough nodes are left or may still come, and
  * one of them can be the head. */
 bool peers_can_reform(const struct peers *peers);

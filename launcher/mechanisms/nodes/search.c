@@ -6,6 +6,7 @@
 
 #include "common/exit_status.h"
 #include "common/text.h"
+#include "launcher/decisions/job/job_clock.h"
 #include "launcher/decisions/nodes/rendezvous.h"
 #include "launcher/decisions/nodes/search_text.h"
 #include "launcher/mechanisms/network/dial.h"
@@ -31,6 +32,7 @@ struct search {
     bool is_knocking; /* Between on_reached and its answer. */
     bool is_hosting;
     sd_event_source *try_timer, *wait_timer;
+    struct job_clock clock; /* Of the wait timer, so that a pause of this node does not use up its time. */
     uint64_t start_usec;
     struct reminder reminder;
     char *trouble;
@@ -39,6 +41,7 @@ struct search {
     struct election *election;
     int candidate_fd, candidate_port;
     char *election_trouble;
+    bool is_id_taken;
     char *doubt;
 };
 
@@ -84,6 +87,7 @@ static struct search_facts facts_of(const struct search *search) {
                                  .owns_endpoint = search->party->owns_endpoint,
                                  .loopback_address = loopback_address(search),
                                  .election_trouble = search->election_trouble,
+                                 .is_id_taken = search->is_id_taken,
                                  .has_run = search->party->membership.count > 0};
 }
 
@@ -224,7 +228,8 @@ static int on_try_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, vo
 static int on_wait_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context) {
     struct search *search = context;
     struct search_facts facts = facts_of(search);
-    uint64_t now_usec = clock_now_usec();
+    job_clock_skip_pause(&search->clock, clock_now_usec());
+    uint64_t now_usec = job_clock_read(&search->clock, clock_now_usec());
     uint64_t give_up_usec = usec_after(search->start_usec, search->meeting->join_timeout_usec);
     facts.is_resolving = search->lookup && search->addresses.count == 0 && !search->trouble;
     if (now_usec >= give_up_usec) {
@@ -235,7 +240,8 @@ static int on_wait_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, v
         AUTO_FREE char *line = search_awaited(&facts);
         party_note(search->party, "%s", line);
     }
-    loop_arm_timer(search->wait_timer, usec_earlier(give_up_usec, search->reminder.due_usec));
+    uint64_t due_usec = usec_earlier(give_up_usec, search->reminder.due_usec);
+    loop_arm_timer(search->wait_timer, job_clock_set_alarm(&search->clock, due_usec, clock_now_usec()));
     return 0;
 }
 
@@ -257,9 +263,16 @@ static void on_head_named(void *context, const char *host, int port) {
     }
 }
 
+static void on_id_taken(void *context, const char *why) {
+    struct search *search = context;
+    replace(&search->election_trouble, must_copy(why));
+    search->is_id_taken = true;
+}
+
 static void on_election_trouble(void *context, const char *why, bool is_final) {
     struct search *search = context;
     replace(&search->election_trouble, why ? must_copy(why) : NULL);
+    search->is_id_taken = false;
     if (is_final)
         fail(search, cause_new(CAUSE_START, STATUS_UNAVAILABLE, "%s", why));
 }
@@ -278,10 +291,10 @@ static int listen_as_candidate(struct search *search) {
 
 static void stand(struct search *search) {
     struct party *party = search->party;
-    struct election_handlers handlers = {on_elected, on_head_named, on_election_trouble, search};
+    struct election_handlers handlers = {on_elected, on_head_named, on_id_taken, on_election_trouble, search};
     struct failure failure;
-    if (!search->election &&
-        election_new(party->loop, party->plan, handlers, &search->election, &failure) < 0) {
+    if (!search->election && election_new(party->loop, party->plan, party->credentials.identity, handlers,
+                                          &search->election, &failure) < 0) {
         fail(search, cause_new(CAUSE_START, failure.status, "%s", failure.text));
         return;
     }
@@ -299,6 +312,7 @@ void search_begin(struct search *search) {
     search->is_hosting = search->is_knocking = search->is_unresolved = false;
     search->port_offset = 0;
     search->start_usec = clock_now_usec();
+    search->clock = (struct job_clock){.alarm_usec = search->start_usec};
     search->reminder = reminder_start(search->start_usec);
     search->target.port = endpoint->port;
     replace(&search->target.host, is_elected ? NULL : must_copy(endpoint->host));
@@ -317,7 +331,7 @@ void search_retry(struct search *search, enum link_end end, const char *why) {
     if (search->is_hosting || search->port_taken || (end != LINK_OTHER_TOKEN && end != LINK_OTHER_FORMAT)) {
         bool is_first_port = search->port_offset == 0;
         miss(search, why);
-        search->is_other_job |= is_first_port && end == LINK_OTHER_JOB;
+        search->is_other_job |= is_first_port && (end == LINK_OTHER_JOB || end == LINK_OTHER_OWNER);
         return;
     }
     struct search_facts facts = facts_of(search);

@@ -1,0 +1,87 @@
+#include "launcher/inputs/own_identity.h"
+
+#include <inttypes.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/files.h"
+#include "common/layout/encoding.h"
+#include "common/text.h"
+#include "launcher/inputs/options/options.h"
+#include "launcher/inputs/program.h"
+
+#define SCRIPT_MAX_BYTES ((size_t)16 << 20)
+
+static void add(json_t *identity, const char *member, const char *text) {
+    json_object_set_new(identity, member, json_sprintf("%016" PRIx64, table_digest(text, strlen(text))));
+}
+
+static bool is_regular_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+static void add_script(json_t *identity, const struct plan *plan, const char *path) {
+    AUTO_FREE char *real_path = realpath(path, NULL);
+    AUTO_BUFFER text = {0};
+    add(identity, "place", real_path ? real_path : path);
+    /* Where nodes find each other, a train.py with another path and text is more often another project's. */
+    if (plan->meeting.kind == MEETING_STATIC)
+        add(identity, "name", path_name(path));
+    /* Reading a pipe would take the script away from its interpreter. */
+    if (!is_regular_file(path) || file_read(path, SCRIPT_MAX_BYTES, &text) < 0)
+        return;
+    /* pip writes each environment's own path into the first line. */
+    const char *start = buffer_text(&text);
+    add(identity, "content", text_starts_with(start, "#!") ? strchrnul(start, '\n') : start);
+}
+
+/* An executable such as python, bash or env stands for the script or module that it is given. */
+static void add_executable(json_t *identity, const struct plan *plan) {
+    char *const *command = plan->settings->command;
+    for (char *const *word = command + 1; *word; word++) {
+        if (text_equal(*word, "-m") && word[1] && text_starts_with(path_name(word[-1]), "python")) {
+            add(identity, "place", word[1]);
+            return;
+        }
+        if ((text_ends_with(*word, ".py") || text_ends_with(*word, ".sh")) && is_regular_file(*word)) {
+            add_script(identity, plan, *word);
+            return;
+        }
+    }
+    add(identity, "place", text_starts_with(path_name(*command), "python") ? "python" : path_name(*command));
+}
+
+static bool is_default(const char *option, const char *value) {
+    return text_equal(value, option_find(option)->fallback);
+}
+
+static void add_program(json_t *identity, const struct plan *plan) {
+    const char *script = plan->program.script;
+    if (!is_default("role", plan->settings->role))
+        add(identity, "role", plan->settings->role);
+    if (!script)
+        add(identity, "place", plan->settings->command[0]);
+    else if (program_is_binary(script))
+        add_executable(identity, plan);
+    else
+        add_script(identity, plan, script);
+}
+
+json_t *own_identity_read(const struct plan *plan) {
+    if (plan->token.origin)
+        return json_pack("{sb}", "token", true);
+    json_t *identity = json_object();
+    AUTO_FREE char *uid = format_alloc("%u", (unsigned)geteuid());
+    const struct passwd *user = getpwuid(geteuid());
+    add(identity, "uid", uid);
+    if (user)
+        add(identity, "user", user->pw_name);
+    /* The tasks of a scheduler are one job, whatever each of them runs. */
+    if (is_default("rdzv-id", plan->settings->rdzv_id) && !plan->settings->scheduler.name)
+        add_program(identity, plan);
+    return identity;
+}
