@@ -75,6 +75,15 @@ static void perform_on_listener(struct listener *listener, const struct action *
         listener_reply(listener, action->client, &action->message);
 }
 
+static void signal_rank(struct supervisor *supervisor, const struct action *action) {
+    if (!signal_desk_admits(supervisor->signal_desk, action->rank, action->signo, action->from_scheduler))
+        return;
+    if (action->spares_save)
+        crew_terminate_after_save(supervisor->crew, action->rank);
+    else
+        crew_signal(supervisor->crew, action->rank, action->signo, action->from_terminal);
+}
+
 void supervisor_perform(struct supervisor *supervisor, const struct action *action) {
     if (supervisor->cluster && !cluster_route(supervisor->cluster, action))
         return;
@@ -92,11 +101,16 @@ void supervisor_perform(struct supervisor *supervisor, const struct action *acti
             perform_on_listener(supervisor->listener, action);
         break;
     case ACTION_SIGNAL_RANK:
-        if (signal_desk_admits(supervisor->signal_desk, action->rank, action->signo, action->from_scheduler))
-            crew_signal(supervisor->crew, action->rank, action->signo, action->from_terminal);
+        signal_rank(supervisor, action);
         break;
     case ACTION_FOLD_OUTPUT:
         relay_fold(supervisor->relay);
+        crew_watch_work(supervisor->crew);
+        break;
+    case ACTION_STOP_WAITING:
+        crew_stop_waiting(supervisor->crew);
+        break;
+    case ACTION_EXTEND_GRACE: /* Only the other nodes' jobs have to hear of it. */
         break;
     case ACTION_END_LEFTOVERS:
         crew_sweep(supervisor->crew, signal_desk_for_leftovers(supervisor->signal_desk));

@@ -219,7 +219,7 @@ def test_a_signal_to_every_node_reaches_each_rank_once(gpurun, nodes):
     ask(address_of(jobs[1]))
     gpurun.write("leave", "")
     for result in finish_together(jobs):
-        assert (result.status, result.stdout.split()) == (0, ["ready", "SIGUSR1", "SIGUSR2", "SIGINT"])
+        assert (result.status, result.stdout.split()) == (130, ["ready", "SIGUSR1", "SIGUSR2", "SIGINT"])
 
 
 def test_a_node_obeys_its_signal_while_the_head_stands_still(nodes):

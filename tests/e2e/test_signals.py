@@ -38,10 +38,10 @@ def test_outside_signal_reaches_the_ranks_and_sets_the_status(gpurun, name):
     assert_nothing_left(gpurun)
 
 
-def test_status_is_zero_if_every_rank_handles_the_signal(gpurun):
+def test_ranks_that_save_and_exit_0_do_not_make_a_stop_a_success(gpurun):
     job = start_shell(gpurun, "trap 'exit 0' TERM")
     job.process.terminate()
-    assert job.finish().status == 0
+    assert job.finish().status == 143
 
 
 def test_sigkill_follows_sigterm_after_the_grace(gpurun):
@@ -116,7 +116,7 @@ def test_a_stopped_process_is_woken_for_sigterm(gpurun, victim):
     os.kill(pid, signal.SIGSTOP)
     wait_until(lambda: is_stopped(pid))
     job.process.terminate()
-    assert job.finish().status == 0
+    assert job.finish().status == 143
 
 
 def test_a_signal_at_any_moment_of_the_start_leaves_nothing(gpurun):
@@ -149,7 +149,7 @@ def test_user_signals_are_forwarded_once_and_supervision_goes_on(gpurun):
     job.wait_for("SIGUSR2", 2)
     job.process.terminate()
     result = job.finish()
-    assert (result.status, result.stdout.count("SIGUSR1"), result.stdout.count("SIGUSR2")) == (0, 2, 2)
+    assert (result.status, result.stdout.count("SIGUSR1"), result.stdout.count("SIGUSR2")) == (143, 2, 2)
 
 
 def test_timeout_counts_as_one_sigint(gpurun):
@@ -158,7 +158,7 @@ def test_timeout_counts_as_one_sigint(gpurun):
     job.wait_for("ready")
     os.kill(job.pid, signal.SIGALRM)
     result = job.finish()
-    assert (result.status, result.stdout) == (0, "ready\nsaved\n")
+    assert (result.status, result.stdout) == (130, "ready\nsaved\n")
 
 
 def test_nohup_keeps_the_job_and_its_ranks_deaf_to_a_hangup(gpurun):
@@ -168,7 +168,7 @@ def test_nohup_keeps_the_job_and_its_ranks_deaf_to_a_hangup(gpurun):
     os.killpg(job.pid, signal.SIGHUP)
     job.process.terminate()
     result = job.finish()
-    assert result.status == 0
+    assert result.status == 143
     assert "SIGTERM" in result.stderr and "SIGHUP" not in result.stderr
 
 
@@ -198,7 +198,7 @@ def test_sigterm_goes_to_the_rank_and_not_to_its_children(gpurun):
     job = start_shell(gpurun, script, nproc=1)
     job.process.terminate()
     result = job.finish()
-    assert result.status == 0
+    assert result.status == 143
     assert "State" in result.stdout and "zombie" not in result.stdout
 
 
@@ -223,5 +223,5 @@ def test_checkpoint_on_sigterm_succeeds_with_dataloader_workers(gpurun):
     job.wait_for("ready", 2)
     job.process.terminate()
     result = job.finish()
-    assert result.status == 0, result.stderr
+    assert result.status == 143, result.stderr
     assert len(list(gpurun.directory.glob("checkpoint?.pt"))) == 2

@@ -33,7 +33,7 @@ def test_usr1_and_then_scancel(slurm, sender):
     slurm.ask("scancel", batch.number)
     batch.finish()
     assert stories(batch.output, 6) == [story(sender, "SIGUSR1", "SIGTERM")] * 6, batch.output
-    assert (report_of(slurm)["status"], report_of(slurm)["exit_code"]) == ("interrupted", 0)
+    assert (report_of(slurm)["status"], report_of(slurm)["exit_code"]) == ("interrupted", 143)
 
 
 def test_signals_for_the_batch_script_reach_the_ranks_after_exec(slurm):
@@ -109,4 +109,4 @@ def test_a_suspended_job_goes_on(slurm):
     job.wait_for("got SIGUSR1", 2)
     slurm.ask("scancel", number)
     result = job.finish()
-    assert (result.report["status"], result.report["exit_code"]) == ("interrupted", 0), result.stderr
+    assert (result.report["status"], result.report["exit_code"]) == ("interrupted", 143), result.stderr

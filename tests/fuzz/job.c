@@ -312,6 +312,8 @@ static void begin(struct play *play, const json_t *first) {
         .hang_warn_usec = 8 * USEC_PER_SEC,
         .hang_timeout_usec = 16 * USEC_PER_SEC,
         .timeout_usec = USEC_NEVER,
+        .grace_usec = USEC_NEVER,
+        .shutdown_timeout_usec = USEC_NEVER,
         .max_restarts = json_get_flag(first, "restarts"),
         .command = command,
     };
@@ -321,9 +323,7 @@ static void begin(struct play *play, const json_t *first) {
                                .host = "node1",
                                .program.path = "./train.py",
                                .world_size = RANKS,
-                               .local_size = RANKS,
-                               .failure_grace_usec = 5 * USEC_PER_SEC,
-                               .signal_grace_usec = 30 * USEC_PER_SEC};
+                               .local_size = RANKS};
     if (json_object_get(first, "node"))
         add_peer(play, json_get_integer(first, "node", 0) != HEAD_NODE);
     play->now_usec = 100 * USEC_PER_SEC;

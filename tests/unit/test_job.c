@@ -62,11 +62,9 @@ static void begin(struct game *game) {
     struct actions actions = {0};
     sigaddset(&game->settings.signals_to_handle.set, SIGTERM);
     sigaddset(&game->settings.signals_to_handle.set, SIGINT);
-    game->settings.timeout_usec = USEC_NEVER;
-    game->plan = (struct plan){.settings = &game->settings,
-                               .world_size = RANKS,
-                               .failure_grace_usec = 5 * USEC_PER_SEC,
-                               .signal_grace_usec = 30 * USEC_PER_SEC};
+    game->settings.timeout_usec = game->settings.shutdown_timeout_usec = USEC_NEVER;
+    game->settings.grace_usec = game->settings.grace_usec > 0 ? game->settings.grace_usec : USEC_NEVER;
+    game->plan = (struct plan){.settings = &game->settings, .world_size = RANKS};
     game->job = job_new(&game->plan, game->checks, ++game->now_usec, &actions);
     note_actions(game, &actions);
     start_ranks(game);
@@ -218,7 +216,7 @@ TEST(test_a_clear_cause_stops_the_others_at_once_and_a_victim_does_not) {
     assert_int_equal(game.counts[ACTION_SIGNAL_RANK], 0);
     end_rank(&game, 2, 7, "");
     assert_int_equal(game.signals[1], SIGTERM);
-    pass_time(&game, 4.9);
+    pass_time(&game, 29.9);
     assert_int_equal(game.counts[ACTION_KILL_ALL], 0);
     pass_time(&game, 0.2);
     assert_int_equal(game.counts[ACTION_KILL_ALL], 1);
@@ -264,6 +262,7 @@ TEST(test_a_rank_that_cannot_survive_its_exception_is_not_waited_for) {
     assert_int_equal(game.counts[ACTION_SIGNAL_RANK], 0);
     pass_time(&game, 1.1);
     assert_int_equal(game.signals[0], SIGTERM);
+    pass_time(&game, 24);
     assert_int_equal(game.signals[2], 0);
     assert_string_equal(conclude(&game)->cause->headline, "rank 2 raised ValueError");
 }
@@ -317,7 +316,7 @@ TEST(test_an_error_that_may_be_survived_stops_nothing) {
     assert_int_equal(game.counts[ACTION_SIGNAL_RANK], 0);
 }
 
-TEST(test_only_a_second_interrupt_kills_and_a_clean_stop_is_a_success) {
+TEST(test_only_a_second_interrupt_kills_and_a_clean_stop_is_no_success) {
     GAME game = {0};
     begin(&game);
     play(&game, (struct event){.kind = EVENT_SIGNAL, .signo = SIGTERM});
@@ -330,7 +329,70 @@ TEST(test_only_a_second_interrupt_kills_and_a_clean_stop_is_a_success) {
     assert_int_equal(game.counts[ACTION_KILL_ALL], 1);
     const struct outcome *outcome = conclude(&game);
     assert_int_equal(outcome->cause->kind, CAUSE_INTERRUPTED);
-    assert_int_equal(outcome->exit_code, 0);
+    assert_int_equal(outcome->exit_code, 143);
+}
+
+static void work_for(struct game *game, unsigned seconds) {
+    AUTO_JSON *facts = json_pack("{ss ss}", "name", "python", "doing", "writing last.ckpt");
+    for (unsigned i = 0; i < seconds; i++, pass_time(game, 1))
+        play(game, (struct event){.kind = EVENT_BUSY, .pid = 102, .evidence = facts});
+}
+
+TEST(test_work_in_progress_extends_the_default_grace_and_no_other) {
+    for (int is_limit = 0; is_limit < 2; is_limit++) {
+        GAME game = {.settings.grace_usec = is_limit ? 30 * USEC_PER_SEC : 0};
+        begin(&game);
+        tell(&game, 2, DOOMED(102));
+        pass_time(&game, 10.1);
+        unsigned lines = game.counts[ACTION_PUBLISH];
+        work_for(&game, 1000);
+        assert_int_equal(game.counts[ACTION_PUBLISH], lines + 1);
+        assert_int_equal(game.signals[2], is_limit ? SIGTERM : 0);
+        assert_int_equal(game.counts[ACTION_KILL_ALL], is_limit);
+        pass_time(&game, 5);
+        assert_int_equal(game.signals[2], SIGTERM);
+        assert_int_equal(game.counts[ACTION_KILL_ALL], is_limit);
+        pass_time(&game, 5);
+        assert_int_equal(game.counts[ACTION_KILL_ALL], 1);
+    }
+}
+
+TEST(test_a_signal_cuts_short_the_wait_for_leftovers_and_the_success) {
+    GAME game = {0};
+    begin(&game);
+    for (unsigned rank = 0; rank < RANKS; rank++)
+        end_rank(&game, rank, 0, "");
+    work_for(&game, 100);
+    assert_int_equal(game.counts[ACTION_STOP_WAITING], 0);
+    play(&game, (struct event){.kind = EVENT_SIGNAL, .signo = SIGTERM});
+    assert_int_equal(game.counts[ACTION_STOP_WAITING], 1);
+    pass_time(&game, 20);
+    assert_int_equal(game.counts[ACTION_KILL_ALL], 0);
+    assert_int_equal(conclude(&game)->exit_code, 143);
+}
+
+TEST(test_under_slurm_a_success_waits_for_the_signal_that_may_have_caused_it) {
+    GAME game = {.settings.scheduler.is_under_slurm = true};
+    begin(&game);
+    pass_time(&game, 60);
+    for (unsigned rank = 0; rank < RANKS; rank++)
+        end_rank(&game, rank, 0, "");
+    pass_time(&game, 0.4);
+    assert_int_equal(game.counts[ACTION_END_LEFTOVERS], 0);
+    play(&game, (struct event){.kind = EVENT_SIGNAL, .signo = SIGTERM, .from_scheduler = true});
+    assert_int_equal(conclude(&game)->exit_code, 143);
+    assert_int_equal(game.counts[ACTION_END_LEFTOVERS], 1);
+}
+
+TEST(test_lost_output_fails_a_success_without_a_restart) {
+    GAME game = {.settings.max_restarts = 1};
+    begin(&game);
+    for (unsigned rank = 0; rank < RANKS; rank++)
+        end_rank(&game, rank, 0, "");
+    play(&game, (struct event){.kind = EVENT_OUTPUT_LOST, .text = "no room"});
+    assert_int_equal(conclude(&game)->cause->kind, CAUSE_OUTPUT);
+    assert_int_equal(job_outcome(game.job)->exit_code, 1);
+    assert_int_equal(game.counts[ACTION_FINISH], 1);
 }
 
 TEST(test_restarts_back_off_and_run_out) {
@@ -378,7 +440,11 @@ int main(void) {
         cmocka_unit_test(test_a_rank_whose_watchdog_has_fired_is_not_the_silent_one),
         cmocka_unit_test(test_a_checkpoint_that_fails_during_a_stop_is_named),
         cmocka_unit_test(test_an_error_that_may_be_survived_stops_nothing),
-        cmocka_unit_test(test_only_a_second_interrupt_kills_and_a_clean_stop_is_a_success),
+        cmocka_unit_test(test_only_a_second_interrupt_kills_and_a_clean_stop_is_no_success),
+        cmocka_unit_test(test_work_in_progress_extends_the_default_grace_and_no_other),
+        cmocka_unit_test(test_a_signal_cuts_short_the_wait_for_leftovers_and_the_success),
+        cmocka_unit_test(test_under_slurm_a_success_waits_for_the_signal_that_may_have_caused_it),
+        cmocka_unit_test(test_lost_output_fails_a_success_without_a_restart),
         cmocka_unit_test(test_restarts_back_off_and_run_out),
         cmocka_unit_test(test_a_stopping_job_answers_a_query_and_signals_no_guard_for_it),
     };

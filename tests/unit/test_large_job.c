@@ -71,17 +71,16 @@ static int begin(UNUSED void **state) {
     static const struct check *const checks[] = {&handshake_check, &live_layout_check, &device_check,
                                                  &progress_check, NULL};
     sim.settings = (struct settings){.timeout_usec = USEC_NEVER,
+                                     .grace_usec = USEC_NEVER,
+                                     .shutdown_timeout_usec = USEC_NEVER,
                                      .handshake_timeout_usec = USEC_NEVER,
                                      .hang_warn_usec = USEC_NEVER,
                                      .hang_timeout_usec = 5 * USEC_PER_SEC};
     for (unsigned node = 0; node < NODES; node++)
         sim.nodes[node] = (struct node){"host", node * 8, 8};
     sim.membership = (struct membership){.nodes = sim.nodes, .count = NODES, .world_size = RANKS};
-    sim.plan = (struct plan){.settings = &sim.settings,
-                             .membership = &sim.membership,
-                             .world_size = RANKS,
-                             .local_size = 8,
-                             .failure_grace_usec = USEC_PER_SEC};
+    sim.plan = (struct plan){
+        .settings = &sim.settings, .membership = &sim.membership, .world_size = RANKS, .local_size = 8};
     sim.now_usec = 1000 * USEC_PER_SEC;
     sim.job = job_new(&sim.plan, checks, sim.now_usec, &sim.actions);
     for (unsigned rank = 0; rank < RANKS; rank++) {

@@ -52,7 +52,7 @@ static void perform(unsigned node, const struct action *action) {
     const struct outcome *outcome = job_outcome(station->job);
     bool is_sweep = action->kind == ACTION_END_LEFTOVERS || action->kind == ACTION_KILL_ALL;
     unsigned to = action->kind == ACTION_SIGNAL_RANK ? node_of_rank(&station->plan, action->rank)
-                  : is_sweep || action->kind == ACTION_FOLD_OUTPUT ? action->node
+                  : is_sweep || action->kind == ACTION_FOLD_OUTPUT || action->kind == ACTION_EXTEND_GRACE ? action->node
                                                                    : node;
     AUTO_MESSAGE message = {0};
     station->counts[action->kind]++;
@@ -153,17 +153,18 @@ static void begin(unsigned min_nodes, unsigned started_ranks) {
     static const struct check *const no_checks[] = {NULL};
     static char *const command[] = {"train", NULL};
     clean_up(NULL);
-    sim.settings =
-        (struct settings){.timeout_usec = USEC_NEVER, .command = command, .max_restarts = min_nodes < NODES};
+    sim.settings = (struct settings){.timeout_usec = USEC_NEVER,
+                                     .grace_usec = USEC_NEVER,
+                                     .shutdown_timeout_usec = USEC_NEVER,
+                                     .command = command,
+                                     .max_restarts = min_nodes < NODES};
     sigaddset(&sim.settings.signals_to_handle.set, SIGTERM);
     for (unsigned node = 0; node < NODES; node++) {
         struct station *station = &sim.at[node];
         station->plan = (struct plan){.settings = &sim.settings,
                                       .meeting = {.kind = MEETING_C10D, .nodes = {min_nodes, NODES}},
                                       .world_size = 2,
-                                      .local_size = 2,
-                                      .failure_grace_usec = 5 * USEC_PER_SEC,
-                                      .signal_grace_usec = 30 * USEC_PER_SEC};
+                                      .local_size = 2};
         station->membership = (struct membership){.nodes = members,
                                                   .count = NODES,
                                                   .self = node,
@@ -240,7 +241,7 @@ TEST(both_sides_of_a_partition_end_with_a_lost_node) {
 TEST(one_node_speaks_for_a_job_that_has_lost_its_head) {
     begin(NODES, RANKS);
     cut_off(HEAD_NODE);
-    pass_msec(5100);
+    pass_msec(30100);
     assert_int_equal(sim.at[2].counts[ACTION_KILL_ALL], 1);
     let_signalled_ranks_die();
     assert_true(job_outcome(sim.at[1].job)->is_speaker);
@@ -331,7 +332,7 @@ TEST(sigterm_on_every_node_ends_an_elastic_job_with_its_full_grace) {
         assert_ended(node, CAUSE_INTERRUPTED, 143, "no rank");
 }
 
-TEST(an_elastic_job_whose_ranks_all_handle_sigterm_ends_with_0_on_every_node) {
+TEST(an_elastic_job_whose_ranks_all_handle_sigterm_ends_with_143_on_every_node) {
     for (unsigned first = 0; first < NODES; first++) {
         begin(2, RANKS);
         sim.prospect = PROSPECT_NOW;
@@ -343,7 +344,7 @@ TEST(an_elastic_job_whose_ranks_all_handle_sigterm_ends_with_0_on_every_node) {
         cut_off(1);
         cut_off(2);
         for (unsigned node = 0; node < NODES; node++)
-            assert_ended(node, CAUSE_INTERRUPTED, 0, "no rank");
+            assert_ended(node, CAUSE_INTERRUPTED, 143, "no rank");
     }
 }
 
@@ -394,6 +395,29 @@ TEST(the_loss_of_the_head_does_not_renew_a_grace) {
     assert_int_equal(sim.at[2].counts[ACTION_KILL_ALL], 0);
     pass_msec(200);
     assert_int_equal(sim.at[2].counts[ACTION_KILL_ALL], 1);
+}
+
+TEST(a_save_on_one_node_keeps_the_ranks_of_all_alive) {
+    begin(NODES, RANKS);
+    for (unsigned node = 0; node < NODES; node++)
+        happen(node, (struct event){.kind = EVENT_SIGNAL, .signo = SIGTERM, .from_scheduler = true});
+    AUTO_JSON *facts = json_pack("{ss ss}", "name", "python", "doing", "writing");
+    for (unsigned second = 0; second < 50; second++, pass_msec(1000))
+        happen(1, (struct event){.kind = EVENT_BUSY, .pid = 102, .evidence = facts});
+    for (unsigned node = 0; node < NODES; node++)
+        assert_int_equal(sim.at[node].counts[ACTION_KILL_ALL], 0);
+    pass_msec(10000);
+    for (unsigned node = 0; node < NODES; node++)
+        assert_int_not_equal(sim.at[node].counts[ACTION_KILL_ALL], 0);
+}
+
+TEST(a_spare_does_not_report_the_success_of_others) {
+    begin(2, RANKS);
+    AUTO_ACTIONS actions = {0};
+    struct job *job = job_new(&sim.at[1].plan, (const struct check *const[]){NULL}, 0, &actions);
+    job_handle(job, &(struct event){.kind = EVENT_FORM_FAILED, .node = 1}, &actions);
+    assert_int_equal(job_outcome(job)->exit_code, 69);
+    job_free(job);
 }
 
 TEST(only_the_timeout_of_the_head_holds_between_attempts) {
@@ -509,12 +533,14 @@ int main(void) {
         cmocka_unit_test(a_lost_node_uses_a_restart_only_if_the_job_must_wait_for_another),
         cmocka_unit_test(sigterm_takes_one_node_out_of_an_elastic_job),
         cmocka_unit_test(sigterm_on_every_node_ends_an_elastic_job_with_its_full_grace),
-        cmocka_unit_test(an_elastic_job_whose_ranks_all_handle_sigterm_ends_with_0_on_every_node),
+        cmocka_unit_test(an_elastic_job_whose_ranks_all_handle_sigterm_ends_with_143_on_every_node),
         cmocka_unit_test(a_job_that_loses_its_nodes_while_another_joins_ends_for_the_loss),
         cmocka_unit_test(a_finished_node_that_is_lost_does_not_explain_a_failure),
         cmocka_unit_test(a_signalled_node_waits_for_a_head_that_has_answered),
         cmocka_unit_test(the_loss_of_the_head_does_not_renew_a_grace),
         cmocka_unit_test(only_the_timeout_of_the_head_holds_between_attempts),
+        cmocka_unit_test(a_save_on_one_node_keeps_the_ranks_of_all_alive),
+        cmocka_unit_test(a_spare_does_not_report_the_success_of_others),
         cmocka_unit_test(a_node_speaks_only_of_its_own_ranks_and_of_this_attempt),
         cmocka_unit_test(a_group_is_kept_once_however_it_is_spelled),
         cmocka_unit_test(the_clock_leaves_out_a_halt_and_a_pause_but_not_a_delay),

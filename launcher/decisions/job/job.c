@@ -4,12 +4,16 @@
 #include <stdlib.h>
 
 #include "launcher/decisions/blame/explain.h"
+#include "launcher/decisions/job/grace.h"
 #include "launcher/decisions/job/job_state.h"
 
 /* How long a rank with an uncaught exception may keep the others waiting while it cleans up. */
 #define DYING_USEC (10 * USEC_PER_SEC)
 /* How long the checks have to find out where the ranks are at --timeout. */
 #define LOCATING_USEC (7 * USEC_PER_SEC)
+/* Slurm signals the ranks before their supervisor, and they may answer with 0. So a success waits this long
+ * for a signal, or a tenth of a short job's time. */
+#define SLURM_SUCCESS_USEC (500 * USEC_PER_MSEC)
 
 static uint64_t phase_deadline(const struct job *job) {
     switch (job->phase) {
@@ -21,7 +25,8 @@ static uint64_t phase_deadline(const struct job *job) {
         return job_gathering_deadline(job);
     case PHASE_STOPPING:
     case PHASE_SWEEPING:
-        return usec_earlier(job->spared_usec, job->kill_usec);
+        return usec_earlier(usec_earlier(job->spared_usec, job->kill_usec),
+                            usec_earlier(job->slow_stop_usec, job->sweep_usec));
     case PHASE_BACKING_OFF:
         return job->phase_usec + job->outcome.backoff_usec;
     case PHASE_FORMING:
@@ -33,8 +38,22 @@ static uint64_t phase_deadline(const struct job *job) {
 
 static void give_up_on_head(struct job *job, uint64_t now_usec, struct actions *actions) {
     job_withdraw(job, job->stop_signo, now_usec, actions);
-    job_stop_for_cause(job, explain_interruption(job->stop_signo, ", with no answer from the head"), 0,
-                       now_usec, actions);
+    job_stop_for_cause(job, explain_interruption(job->stop_signo, ", with no answer from the head"), now_usec,
+                       actions);
+    job_begin_grace(job, 0, now_usec);
+}
+
+static void on_stop_deadline(struct job *job, uint64_t now_usec, struct actions *actions) {
+    if (job->sweep_usec <= now_usec) {
+        job->sweep_usec = USEC_NEVER;
+        job_act(actions, ACTION_END_LEFTOVERS);
+    } else if (job->kill_usec <= now_usec) {
+        job_kill_all(job, actions);
+    } else if (job->spared_usec <= now_usec) {
+        job_stop_sparing(job, actions);
+    } else {
+        job_announce_slow_stop(job, now_usec, actions);
+    }
 }
 
 static void on_phase_deadline(struct job *job, uint64_t now_usec, struct actions *actions) {
@@ -54,11 +73,7 @@ static void on_phase_deadline(struct job *job, uint64_t now_usec, struct actions
         break;
     case PHASE_STOPPING:
     case PHASE_SWEEPING:
-        job->spared_usec = USEC_NEVER;
-        if (job->kill_usec <= now_usec)
-            job_kill_all(job, actions);
-        else
-            job_terminate_ranks(job, job_all_ranks(job), actions);
+        on_stop_deadline(job, now_usec, actions);
         break;
     case PHASE_BACKING_OFF:
         if (job->stop_signo != 0) {
@@ -105,14 +120,19 @@ static void on_timer(struct job *job, uint64_t now_usec, struct actions *actions
 static void sweep_if_ranks_are_gone(struct job *job, uint64_t now_usec, struct actions *actions) {
     if (job->roster.having[TRAIT_LIVING] > 0)
         return;
-    if (job->phase == PHASE_STOPPING)
+    if (job->phase == PHASE_STOPPING) {
         job->outcome.stop_usec = now_usec - job->phase_usec;
-    else if (job->phase == PHASE_RUNNING && roster_all_exited_cleanly(&job->roster))
-        job->kill_usec = now_usec + job->plan->failure_grace_usec;
-    else
+    } else if (job->phase == PHASE_RUNNING && roster_all_exited_cleanly(&job->roster)) {
+        job_begin_grace(job, grace_usec(job->plan->settings), now_usec);
+        if (job->plan->settings->scheduler.is_under_slurm)
+            job->sweep_usec =
+                now_usec + usec_earlier(SLURM_SUCCESS_USEC, (now_usec - job->started_usec) / 10);
+    } else {
         return;
+    }
     job_enter(job, PHASE_SWEEPING, now_usec);
-    job_act(actions, ACTION_END_LEFTOVERS);
+    if (job->sweep_usec == USEC_NEVER)
+        job_act(actions, ACTION_END_LEFTOVERS);
 }
 
 static void dispatch(struct job *job, const struct event *event, struct actions *actions) {
@@ -129,6 +149,10 @@ static void dispatch(struct job *job, const struct event *event, struct actions 
         job->nodes[event->node].is_output_closed = true;
     } else if (event->kind == EVENT_OUTPUT_LOST) {
         job_on_output_lost(job, event);
+    } else if (event->kind == EVENT_BUSY) {
+        job_on_busy(job, event, actions);
+    } else if (event->kind == EVENT_PROCESS_ENDED) {
+        job_on_process_ended(job, event);
     } else if (event->kind == EVENT_SWEPT) {
         job->prospect = event->prospect;
         job_note_swept(job, event->node, event->usec, actions);

@@ -25,6 +25,7 @@ struct outcome {
     unsigned stopped_count; /* Ranks that gpurun signalled, */
     unsigned killed_count;  /* and those of them that needed SIGKILL. */
     uint64_t stop_usec;     /* How long that took. */
+    json_t *ended; /* An array: the processes that got SIGKILL, and the leftovers that got SIGTERM. */
     uint64_t run_usec;
     uint64_t backoff_usec; /* Until the next attempt. */
     bool is_quiet;         /* This node's reader has gone, and a plain program would say nothing. */

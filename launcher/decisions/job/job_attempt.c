@@ -12,6 +12,7 @@ void job_forget_attempt(struct job *job) {
     cause_release(&job->finding);
     cause_release(&job->cause);
     json_release(&job->outcome.report);
+    json_release(&job->outcome.ended);
 }
 
 /* Starts from nothing, for the ranks and nodes that the plan has now. */
@@ -24,11 +25,13 @@ static void reset(struct job *job, uint64_t now_usec) {
     job->outcome = (struct outcome){.attempt = job->outcome.attempt,
                                     .restarts = job->outcome.restarts,
                                     .max_restarts = plan->settings->max_restarts,
-                                    .ranks = job->roster.records};
+                                    .ranks = job->roster.records,
+                                    .ended = json_array()};
     job->started_usec = now_usec;
     job->kill_usec = job->spared_usec = job->parting_usec = USEC_NEVER;
     job->has_failed_rank = job->is_blamed = job->is_symptom = job->has_lost_node = false;
-    job->is_verdict_coming = false;
+    job->slow_stop_usec = job->sweep_usec = USEC_NEVER;
+    job->is_verdict_coming = job->has_announced_work = job->has_leaving_node = false;
 }
 
 void job_begin_attempt(struct job *job, uint64_t now_usec, struct actions *actions) {
@@ -104,6 +107,7 @@ void job_cancel(struct job *job, struct cause *cause, uint64_t now_usec, struct 
     job_replace_cause(job, cause);
     json_release(&job->outcome.report);
     job->outcome.stopped_count = job->outcome.killed_count = 0;
+    json_array_clear(job->outcome.ended);
     job_finish(job, now_usec, actions);
 }
 
@@ -121,6 +125,7 @@ static void end_attempt(struct job *job, uint64_t now_usec, struct actions *acti
         job->outcome.stop_usec = now_usec - job->phase_usec;
     if (job->cause)
         job_settle_cause(job);
+    job_warn_of_ended(job, actions);
     enum sequel sequel = choose_sequel(job);
     job->outcome.is_reforming = sequel == SEQUEL_REFORM;
     job->outcome.restarts += sequel == SEQUEL_RESTART;

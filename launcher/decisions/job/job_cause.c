@@ -53,7 +53,7 @@ void job_end_gathering(struct job *job, uint64_t now_usec, struct actions *actio
     if (!cause)
         cause = job->finding ? take_pointer(&job->finding)
                              : blame_without_culprit(job->roster.records, job->roster.count);
-    job_stop_for_cause(job, cause, job->plan->failure_grace_usec, now_usec, actions);
+    job_stop_for_cause(job, cause, now_usec, actions);
     job->is_symptom = !job->is_blamed;
 }
 
@@ -66,9 +66,7 @@ void job_take_finding(struct job *job, struct cause *finding, uint64_t now_usec,
         job->finding = finding;
         job_begin_gathering(job, now_usec, actions);
     } else if (is_timeout ? job->phase == PHASE_RUNNING : is_undecided && !is_symptom) {
-        /* Ranks that are out of time may be healthy, and have their state to save. */
-        uint64_t grace_usec = is_timeout ? job->plan->signal_grace_usec : job->plan->failure_grace_usec;
-        job_stop_for_cause(job, finding, grace_usec, now_usec, actions);
+        job_stop_for_cause(job, finding, now_usec, actions);
     } else {
         cause_free(finding);
     }
@@ -104,8 +102,7 @@ static void stop_for_want_of_reader(struct job *job, const struct event *event, 
     bool has_others = nodes_count(job->plan) > 1;
     AUTO_FREE char *remark = format_alloc(": the reader of the output%s%s has gone", has_others ? " on " : "",
                                           has_others ? node_host(job->plan, event->node) : "");
-    job_stop_for_cause(job, explain_interruption(SIGPIPE, remark), job->plan->failure_grace_usec, event->usec,
-                       actions);
+    job_stop_for_cause(job, explain_interruption(SIGPIPE, remark), event->usec, actions);
 }
 
 /* A rank that wrote to the same file by itself would have died of the error, with this status. */
@@ -138,8 +135,7 @@ void job_on_rank_exited(struct job *job, const struct event *event, struct actio
     const char *problem = json_get_text(event->evidence, "output_error", NULL);
     bool has_broken_pipe = suspect_died_for_want_of_reader(&job->roster.records[event->rank]);
     if (has_broken_pipe && problem) {
-        job_stop_for_cause(job, explain_lost_output(job, event->node, problem), job->plan->failure_grace_usec,
-                           event->usec, actions);
+        job_stop_for_cause(job, explain_lost_output(job, event->node, problem), event->usec, actions);
         return;
     }
     if (has_broken_pipe && job->nodes[event->node].is_output_closed) {
@@ -155,12 +151,7 @@ void job_settle_cause(struct job *job) {
     struct cause *final = job->is_blamed ? blame_culprit(job->roster.records, job->roster.count) : NULL;
     if (final)
         job_replace_cause(job, final);
-    /* Only a node that has left an elastic job in good order is judged by its own ranks. */
-    bool has_left = job->outcome.is_withdrawn && job_may_withdraw(job, job->stop_signo);
-    unsigned known_count = has_left ? job->plan->local_size : job->roster.count;
-    if (job->cause->kind == CAUSE_INTERRUPTED && job->roster.having[TRAIT_CLEAN] == known_count)
-        job->cause->exit_code = 0;
-    else if (job->cause->kind == CAUSE_INTERRUPTED)
+    if (job->cause->kind == CAUSE_INTERRUPTED)
         blame_add_failed_stop(job->roster.records, job->roster.count, job->cause);
     for (size_t i = 0; job->check_states[i]; i++)
         if (job->checks[i]->annotate && job->cause->kind != CAUSE_INTERRUPTED)

@@ -2,6 +2,7 @@
 #include "common/exit_status.h"
 #include "common/signal_names.h"
 #include "launcher/decisions/blame/explain.h"
+#include "launcher/decisions/job/grace.h"
 #include "launcher/decisions/job/job_state.h"
 #include "launcher/decisions/progress/progress_status.h"
 
@@ -69,13 +70,13 @@ static bool is_making_room(const struct job *job) {
 }
 
 /* A rank that had failed by itself stays the cause. Errors of ranks that only missed the node do not. */
-static void stop_for_loss(struct job *job, unsigned node, struct cause *loss, uint64_t grace_usec,
-                          uint64_t now_usec, struct actions *actions) {
+static void stop_for_loss(struct job *job, unsigned node, struct cause *loss, uint64_t now_usec,
+                          struct actions *actions) {
     AUTO_CAUSE *cause = loss;
     if (job->phase == PHASE_GATHERING && job->roster.having[TRAIT_GUILTY] > 0)
         job_end_gathering(job, now_usec, actions);
     if (!job_is_stopping(job)) {
-        job_stop_for_cause(job, take_pointer(&cause), grace_usec, now_usec, actions);
+        job_stop_for_cause(job, take_pointer(&cause), now_usec, actions);
     } else if (job->is_symptom || went_down_with(job, node) || is_making_room(job)) {
         job_replace_cause(job, take_pointer(&cause));
         job->is_blamed = false;
@@ -90,26 +91,28 @@ static bool has_done_its_part(const struct job *job, unsigned node) {
     return true;
 }
 
-static void lose_head(struct job *job, struct cause *loss, uint64_t grace_usec, uint64_t now_usec,
-                      struct actions *actions) {
+static void lose_head(struct job *job, struct cause *loss, uint64_t now_usec, struct actions *actions) {
     /* The followers cannot reach each other, so they agree on who speaks without a word. */
     job->outcome.is_speaker = nodes_self(job->plan) == HEAD_NODE + 1;
     go_alone(job, HEAD_NODE, now_usec);
-    if (job->stop_signo != 0) {
-        cause_free(loss);
-        loss = explain_interruption(job->stop_signo, "");
-        /* What is left of the signal's. */
-        grace_usec =
-            job->kill_usec != USEC_NEVER && job->kill_usec > now_usec ? job->kill_usec - now_usec : 0;
+    if (job->stop_signo == 0) {
+        job_stop_for_cause(job, loss, now_usec, actions);
+        return;
     }
-    job_stop_for_cause(job, loss, grace_usec, now_usec, actions);
+    cause_free(loss);
+    /* The signal's grace goes on. */
+    uint64_t left_usec =
+        job->kill_usec != USEC_NEVER && job->kill_usec > now_usec ? job->kill_usec - now_usec : 0;
+    job_stop_for_cause(job, explain_interruption(job->stop_signo, ""), now_usec, actions);
+    job_begin_grace(job, left_usec, now_usec);
+    job_expect_slow_stop(job, now_usec);
 }
 
-static void lose_node(struct job *job, unsigned node, struct cause *loss, uint64_t grace_usec,
-                      uint64_t now_usec, struct actions *actions) {
+static void lose_node(struct job *job, unsigned node, struct cause *loss, uint64_t now_usec,
+                      struct actions *actions) {
     job->has_lost_node = true;
     if (job->phase == PHASE_FOLLOWING) {
-        lose_head(job, loss, grace_usec, now_usec, actions);
+        lose_head(job, loss, now_usec, actions);
         return;
     }
     write_off_ranks(job, node);
@@ -119,7 +122,7 @@ static void lose_node(struct job *job, unsigned node, struct cause *loss, uint64
         cause_free(loss);
         return;
     }
-    stop_for_loss(job, node, loss, grace_usec, now_usec, actions);
+    stop_for_loss(job, node, loss, now_usec, actions);
 }
 
 static void on_node_lost(struct job *job, const struct event *event, struct actions *actions) {
@@ -133,7 +136,7 @@ static void on_node_lost(struct job *job, const struct event *event, struct acti
     }
     if (!job->nodes[event->node].is_gone)
         lose_node(job, event->node, node_explain_loss(job->plan, event->node, "is lost", event->text),
-                  job->plan->failure_grace_usec, event->usec, actions);
+                  event->usec, actions);
     job_note_swept(job, event->node, event->usec, actions);
 }
 
@@ -145,15 +148,15 @@ static void on_node_leaving(struct job *job, const struct event *event, struct a
     if (job_is_between_attempts(job) || job->phase == PHASE_FINISHED || job->nodes[event->node].is_gone)
         return;
     bool was_healthy = job->phase == PHASE_RUNNING || job->phase == PHASE_FOLLOWING;
+    job->has_leaving_node |= is_planned;
     AUTO_FREE char *why = format_alloc("its gpurun got %s", signal_name(event->signo).text);
-    /* Its ranks are saving their state, and may need the others for that. */
     lose_node(job, event->node,
-              node_explain_loss(plan, event->node, is_planned ? "has left" : "is lost", why),
-              is_planned ? plan->signal_grace_usec : plan->failure_grace_usec, event->usec, actions);
+              node_explain_loss(plan, event->node, is_planned ? "has left" : "is lost", why), event->usec,
+              actions);
     job->outcome.is_reforming |= is_planned && was_healthy && job_is_stopping(job) && job->stop_signo == 0;
 }
 
-/* A node that is leaving still tells how its ranks end, since the job's status may depend on that. */
+/* A node that is leaving still tells how its ranks end, for the report. */
 void job_on_gone_node_event(struct job *job, const struct event *event) {
     if (event->kind != EVENT_RANK_EXITED)
         return;
@@ -169,18 +172,23 @@ static void admit_arrival(struct job *job, const char *host, uint64_t now_usec, 
     job_stop_for_cause(job,
                        cause_new(CAUSE_INTERRUPTED, STATUS_SIGNAL_BASE + SIGTERM, "%s is joining",
                                  hosts_name_of(&host, 1).text),
-                       job->plan->signal_grace_usec, now_usec, actions);
+                       now_usec, actions);
 }
 
-static void obey(struct job *job, const struct action *order, struct actions *actions) {
+static void obey(struct job *job, const struct action *order, uint64_t now_usec, struct actions *actions) {
     job->is_verdict_coming |= order->kind == ACTION_FOLD_OUTPUT;
     if (order->kind == ACTION_KILL_ALL) {
         job_kill_all(job, actions);
     } else if (order->kind == ACTION_SIGNAL_RANK && order->is_stop) {
         /* The order may have crossed this node's own signal. */
         job_stop_ranks(job, (struct rank_span){order->rank, order->rank + 1},
-                       &(struct event){.signo = order->signo, .from_scheduler = order->from_scheduler},
+                       (struct action){.signo = order->signo,
+                                       .spares_save = order->spares_save,
+                                       .from_scheduler = order->from_scheduler},
                        actions);
+    } else if (order->kind == ACTION_EXTEND_GRACE) {
+        if (!grace_is_limit(job->plan->settings))
+            job_extend_grace(job, now_usec);
     } else if (order->kind == ACTION_PUBLISH) {
         json_t *notice = json_copy(order->message.body);
         json_object_set_new(notice, "is_echo", json_true());
@@ -218,10 +226,19 @@ static void on_verdict(struct job *job, const struct event *event, struct action
         take_verdict(job, event->verdict, event->usec, actions);
 }
 
+/* The job's success is not this node's: whatever waits for its program would go on without the results. */
+static struct cause *explain_unused_spare(void) {
+    struct cause *cause = cause_new(CAUSE_START, STATUS_UNAVAILABLE,
+                                    "the job has succeeded without this node, which waited as a spare");
+    json_object_set_new(cause->facts, "spare", json_true());
+    return cause;
+}
+
 void job_on_node_event(struct job *job, const struct event *event, struct actions *actions) {
     if (event->kind == EVENT_FORM_FAILED && job->phase == PHASE_FORMING) {
         job->outcome.is_spare = !event->cause || json_get_flag(event->cause->facts, "spare");
-        job_cancel(job, cause_copy(event->cause), event->usec, actions);
+        job_cancel(job, event->cause ? cause_copy(event->cause) : explain_unused_spare(), event->usec,
+                   actions);
     } else if (event->kind == EVENT_QUERY && job_is_between_attempts(job) && !job->check_states[0]) {
         json_t *status = progress_status_of_forming(job->plan, event->usec - job->phase_usec);
         actions_add(actions,
@@ -233,7 +250,7 @@ void job_on_node_event(struct job *job, const struct event *event, struct action
     } else if (event->kind == EVENT_NODE_LOST) {
         on_node_lost(job, event, actions);
     } else if (event->kind == EVENT_ORDER && job->phase == PHASE_FOLLOWING) {
-        obey(job, event->order, actions);
+        obey(job, event->order, event->usec, actions);
     } else if (event->kind == EVENT_VERDICT) {
         on_verdict(job, event, actions);
     }

@@ -7,6 +7,8 @@
 #include "launcher/decisions/nodes/nodes.h"
 
 #define CHECKS_MAX 8
+/* How long after its ranks were killed a node that was told to stop waits for the head's verdict. */
+#define PARTING_USEC (3 * USEC_PER_SEC)
 
 enum phase {
     PHASE_FORMING,
@@ -35,10 +37,12 @@ struct job {
     enum phase phase;
     uint64_t phase_usec; /* When it began. */
     uint64_t started_usec;
-    uint64_t time_up_usec; /* For --timeout. */
-    uint64_t kill_usec;    /* When the grace ends. */
-    uint64_t spared_usec;  /* When ranks that were left to die by themselves get SIGTERM after all. */
-    uint64_t parting_usec; /* When a node that was told to stop gives up waiting for the head. */
+    uint64_t time_up_usec;   /* For --timeout. */
+    uint64_t kill_usec;      /* When the grace ends. */
+    uint64_t spared_usec;    /* When what was left to finish by itself gets SIGTERM after all. */
+    uint64_t slow_stop_usec; /* When the user hears whom the job is waiting for. */
+    uint64_t sweep_usec;     /* When the sweep after a success begins, if it is put off. */
+    uint64_t parting_usec;   /* When a node that was told to stop gives up waiting for the head. */
     uint64_t passed_usec[2];
     struct roster roster;
     struct node_state *nodes;
@@ -52,7 +56,9 @@ struct job {
     bool is_symptom; /* The cause is only that ranks have waited for others or lost them. */
     bool is_out_of_time;
     bool has_lost_output; /* Of ranks that have succeeded, and must not run again. */
+    bool has_announced_work;
     bool has_lost_node;
+    bool has_leaving_node; /* It leaves an elastic job in good order. */
     bool is_verdict_coming; /* The head has shown that it is ending the attempt. */
     int stop_signo;         /* The first signal from outside that ends the job. */
     unsigned quick_failures;
@@ -80,7 +86,7 @@ static inline void job_act(struct actions *actions, enum action_kind kind) {
     actions_add(actions, (struct action){.kind = kind, .node = EVERY_NODE});
 }
 
-/* What takes a cause takes it over. */
+/* A function that is passed a `struct cause *` owns it from then on. */
 
 /* job_cause.c: from the first sign of trouble to the cause. */
 void job_run_checks(struct job *job, const struct event *event, struct actions *actions);
@@ -107,17 +113,27 @@ void job_back_off(struct job *job, uint64_t backoff_usec, uint64_t now_usec, str
 void job_cancel(struct job *job, struct cause *cause, uint64_t now_usec, struct actions *actions);
 
 /* job_stop.c: signals, to the job and to its ranks. */
-void job_stop_for_cause(struct job *job, struct cause *cause, uint64_t grace_usec, uint64_t now_usec,
-                        struct actions *actions);
+void job_stop_for_cause(struct job *job, struct cause *cause, uint64_t now_usec, struct actions *actions);
 /* Passes the signal to the living ranks among these that have not had one to stop them. */
-void job_stop_ranks(struct job *job, struct rank_span span, const struct event *signal,
-                    struct actions *actions);
+void job_stop_ranks(struct job *job, struct rank_span span, struct action signal, struct actions *actions);
+void job_announce_stopping(struct actions *actions, const char *headline);
 void job_terminate_ranks(struct job *job, struct rank_span span, struct actions *actions);
 void job_kill_all(struct job *job, struct actions *actions);
 /* How long after a rank's death a signal to gpurun can still be its cause. */
 uint64_t job_signal_race_usec(const struct job *job);
 void job_on_signal(struct job *job, const struct event *event, struct actions *actions);
 void job_on_guardian_lost(struct job *job, uint64_t now_usec, struct actions *actions);
+
+/* job_grace.c: the time until SIGKILL. */
+void job_begin_grace(struct job *job, uint64_t length_usec, uint64_t now_usec);
+void job_extend_grace(struct job *job, uint64_t now_usec);
+/* SIGTERM to all that has been spared so far. */
+void job_stop_sparing(struct job *job, struct actions *actions);
+void job_on_busy(struct job *job, const struct event *event, struct actions *actions);
+void job_expect_slow_stop(struct job *job, uint64_t now_usec);
+void job_announce_slow_stop(struct job *job, uint64_t now_usec, struct actions *actions);
+void job_on_process_ended(struct job *job, const struct event *event);
+void job_warn_of_ended(const struct job *job, struct actions *actions);
 
 /* job_nodes.c: nodes that come and go, and following the head. */
 void job_on_node_event(struct job *job, const struct event *event, struct actions *actions);

@@ -2,6 +2,7 @@
 #include "common/signal_names.h"
 #include "common/text.h"
 #include "launcher/decisions/blame/explain.h"
+#include "launcher/decisions/job/grace.h"
 #include "launcher/decisions/job/job_state.h"
 #include "launcher/decisions/job/signal_sorter.h"
 
@@ -15,61 +16,65 @@
 #define SAME_SIGNAL_USEC (3 * USEC_PER_SEC)
 /* How long the ranks may linger if all are cleaning up after an exception, so that nobody waits. */
 #define ALL_DYING_USEC (60 * USEC_PER_SEC)
-/* How long after its ranks were killed a node that was told to stop waits for the head's verdict. */
-#define PARTING_USEC (3 * USEC_PER_SEC)
 
 uint64_t job_signal_race_usec(const struct job *job) {
     return nodes_count(job->plan) > 1 ? NODES_SIGNAL_RACE_USEC : SIGNAL_RACE_USEC;
 }
 
-void job_stop_ranks(struct job *job, struct rank_span span, const struct event *signal,
-                    struct actions *actions) {
-    for (unsigned rank = span.first; rank < span.end; rank++) {
-        struct rank_record *record = &job->roster.records[rank];
+void job_stop_ranks(struct job *job, struct rank_span span, struct action signal, struct actions *actions) {
+    signal.kind = ACTION_SIGNAL_RANK;
+    signal.is_stop = true;
+    for (signal.rank = span.first; signal.rank < span.end; signal.rank++) {
+        struct rank_record *record = &job->roster.records[signal.rank];
         if (!rank_is_living(record) || record->was_stopped)
             continue;
         record->was_stopped = true;
         job->outcome.stopped_count++;
-        actions_add(actions, (struct action){.kind = ACTION_SIGNAL_RANK,
-                                             .rank = rank,
-                                             .signo = signal->signo,
-                                             .is_stop = true,
-                                             .from_terminal = signal->from_terminal,
-                                             .from_scheduler = signal->from_scheduler});
+        actions_add(actions, signal);
     }
+}
+
+static struct action signal_of(const struct event *event) {
+    return (struct action){.signo = event->signo,
+                           .from_terminal = event->from_terminal,
+                           .from_scheduler = event->from_scheduler};
 }
 
 void job_terminate_ranks(struct job *job, struct rank_span span, struct actions *actions) {
-    job_stop_ranks(job, span, &(struct event){.signo = SIGTERM}, actions);
+    job_stop_ranks(job, span, (struct action){.signo = SIGTERM}, actions);
 }
 
-static void begin_stopping(struct job *job, uint64_t grace_usec, uint64_t now_usec, struct actions *actions) {
+static void begin_stopping(struct job *job, uint64_t now_usec, struct actions *actions) {
     job_act(actions, ACTION_FOLD_OUTPUT);
-    job->kill_usec = now_usec + grace_usec;
+    job_begin_grace(job, grace_usec(job->plan->settings), now_usec);
     job_enter(job, PHASE_STOPPING, now_usec);
 }
 
-static void announce_stopping(struct actions *actions, const char *headline) {
+void job_announce_stopping(struct actions *actions, const char *headline) {
     actions_publish(actions, json_pack("{ss so}", "type", "stopping", "headline", json_from_text(headline)));
 }
 
-void job_stop_for_cause(struct job *job, struct cause *cause, uint64_t grace_usec, uint64_t now_usec,
-                        struct actions *actions) {
+void job_stop_for_cause(struct job *job, struct cause *cause, uint64_t now_usec, struct actions *actions) {
     const struct roster *roster = &job->roster;
     bool all_linger = job->is_blamed && cause->ranks.count == roster->count &&
-                      roster->having[TRAIT_LIVING] == roster->count;
+                      roster->having[TRAIT_LIVING] == roster->count && !grace_is_limit(job->plan->settings);
     job_replace_cause(job, cause);
-    begin_stopping(job, grace_usec + (all_linger ? ALL_DYING_USEC : 0), now_usec, actions);
-    job->spared_usec = now_usec + (all_linger ? ALL_DYING_USEC : grace_usec / 2);
+    begin_stopping(job, now_usec, actions);
+    /* Ranks that are stopped on purpose may be healthy, and have to begin their save together. */
+    bool is_on_purpose = job->is_out_of_time || job->has_leaving_node || cause->kind == CAUSE_INTERRUPTED;
+    struct action signal = {.signo = SIGTERM, .spares_save = !is_on_purpose};
     /* A culprit that is unwinding by itself may be saving its state, and has yet to print its traceback. */
     for (unsigned rank = 0; rank < roster->count; rank++)
         if (!job->is_blamed || !ranks_contain(&cause->ranks, rank))
-            job_terminate_ranks(job, (struct rank_span){rank, rank + 1}, actions);
-    if (all_linger) {
-        AUTO_FREE char *line = format_alloc("%s; waiting up to %.0f s for the clean-up to end",
-                                            cause->headline, usec_to_seconds(ALL_DYING_USEC));
-        announce_stopping(actions, line);
+            job_stop_ranks(job, (struct rank_span){rank, rank + 1}, signal, actions);
+    if (!all_linger) {
+        job_expect_slow_stop(job, now_usec);
+        return;
     }
+    job_begin_grace(job, ALL_DYING_USEC + LAST_NOTICE_USEC, now_usec);
+    AUTO_FREE char *line = format_alloc("%s; waiting up to %.0f s for the clean-up to end", cause->headline,
+                                        usec_to_seconds(ALL_DYING_USEC));
+    job_announce_stopping(actions, line);
 }
 
 void job_kill_all(struct job *job, struct actions *actions) {
@@ -79,7 +84,7 @@ void job_kill_all(struct job *job, struct actions *actions) {
         job->outcome.stopped_count += rank_is_living(record) && !record->was_stopped;
         record->was_stopped = record->was_stopped || rank_is_living(record);
     }
-    job->kill_usec = job->spared_usec = USEC_NEVER;
+    job->kill_usec = job->spared_usec = job->slow_stop_usec = USEC_NEVER;
     job_act(actions, ACTION_KILL_ALL);
 }
 
@@ -88,7 +93,7 @@ static void announce_signal(const struct job *job, int signo, struct actions *ac
     AUTO_FREE char *headline =
         format_alloc("%s: stopping %u rank%s%s", signal_name(signo).text, living, text_plural(living),
                      signo == SIGINT ? " (Ctrl-C again kills)" : "");
-    announce_stopping(actions, headline);
+    job_announce_stopping(actions, headline);
 }
 
 static struct cause *explain_signal(const struct job *job, const struct event *event) {
@@ -103,8 +108,8 @@ static struct cause *explain_signal(const struct job *job, const struct event *e
 
 static void interrupt(struct job *job, const struct event *event, struct actions *actions) {
     job_replace_cause(job, explain_signal(job, event));
-    begin_stopping(job, job->plan->signal_grace_usec, event->usec, actions);
-    job_stop_ranks(job, job_all_ranks(job), event, actions);
+    begin_stopping(job, event->usec, actions);
+    job_stop_ranks(job, job_all_ranks(job), signal_of(event), actions);
     announce_signal(job, event->signo, actions);
 }
 
@@ -140,8 +145,8 @@ static void stop_own_ranks(struct job *job, const struct event *event, bool is_u
         job->parting_usec = usec_earlier(job->parting_usec, event->usec + PARTING_USEC);
     } else if (job->parting_usec == USEC_NEVER) {
         job_act(actions, ACTION_FOLD_OUTPUT);
-        job_stop_ranks(job, job_all_ranks(job), event, actions);
-        job->kill_usec = event->usec + job->plan->signal_grace_usec;
+        job_stop_ranks(job, job_all_ranks(job), signal_of(event), actions);
+        job->kill_usec = event->usec + grace_usec(job->plan->settings);
         job->parting_usec = job->kill_usec + PARTING_USEC;
         if (event->from_terminal)
             announce_signal(job, event->signo, actions);
@@ -163,8 +168,15 @@ static void stop_for_signal(struct job *job, const struct event *event, bool is_
         job_cancel(job, explain_signal(job, event), event->usec, actions);
     else if (is_urgent)
         job_kill_all(job, actions);
-    else if (job->spared_usec != USEC_NEVER)
-        job->spared_usec = event->usec;
+}
+
+/* The first signal from outside reaches those that a stop for another cause has spared. */
+static void hasten_stop(struct job *job, uint64_t now_usec, struct actions *actions) {
+    if (!job_is_stopping(job) || job->spared_usec == USEC_NEVER)
+        return;
+    if (!grace_is_limit(job->plan->settings))
+        job_begin_grace(job, grace_usec(job->plan->settings), now_usec);
+    job_stop_sparing(job, actions);
 }
 
 void job_on_signal(struct job *job, const struct event *event, struct actions *actions) {
@@ -178,7 +190,9 @@ void job_on_signal(struct job *job, const struct event *event, struct actions *a
     bool is_urgent = event->signo == SIGINT &&
                      (node->has_had_stop_signal || (job->stop_signo == 0 && job_is_stopping(job)));
     bool is_own = event->node == nodes_self(job->plan);
-    bool was_reforming = job->outcome.is_reforming && job_is_stopping(job);
+    bool hastens = job->stop_signo == 0 && (job_is_stopping(job) || job->phase == PHASE_GATHERING);
+    /* Neither a change of nodes nor a success that is still waiting for its leftovers is the job's end. */
+    bool becomes_cause = job_is_stopping(job) && (job->outcome.is_reforming || !job->cause);
     node->has_had_stop_signal = true;
     if (is_own && job->stop_signo == 0 && !event->from_scheduler && job_may_withdraw(job, event->signo))
         job_withdraw(job, event->signo, event->usec, actions);
@@ -186,12 +200,14 @@ void job_on_signal(struct job *job, const struct event *event, struct actions *a
         actions_add(actions, (struct action){.kind = ACTION_LEAVE, .signo = event->signo});
     job->stop_signo = job->stop_signo != 0 ? job->stop_signo : event->signo;
     job->outcome.is_reforming = false;
-    if (was_reforming)
+    if (becomes_cause)
         job_replace_cause(job, explain_signal(job, event));
     stop_for_signal(job, event, is_urgent, actions);
     /* That node has not spared a culprit. */
     if (!is_own && job_is_stopping(job))
-        job_stop_ranks(job, node_span(job->plan, event->node), event, actions);
+        job_stop_ranks(job, node_span(job->plan, event->node), signal_of(event), actions);
+    if (hastens)
+        hasten_stop(job, event->usec, actions);
 }
 
 void job_on_guardian_lost(struct job *job, uint64_t now_usec, struct actions *actions) {
@@ -203,9 +219,9 @@ void job_on_guardian_lost(struct job *job, uint64_t now_usec, struct actions *ac
         job_cancel(job, explain_signal(job, &signal), now_usec, actions);
         return;
     }
-    if (!job_is_stopping(job)) {
+    if (!job_is_stopping(job) || !job->cause)
         job_replace_cause(job, explain_interruption(SIGKILL, ""));
-        begin_stopping(job, 0, now_usec, actions);
-    }
+    if (!job_is_stopping(job))
+        begin_stopping(job, now_usec, actions);
     job_kill_all(job, actions);
 }

@@ -1,10 +1,12 @@
 launcher_sources += files(
   'actions.c',
+  'activity.c',
   'event.c',
   'job.c',
   'job_attempt.c',
   'job_cause.c',
   'job_clock.c',
+  'job_grace.c',
   'job_nodes.c',
   'job_stop.c',
   'rank_results.c',

@@ -46,6 +46,8 @@ static const struct form event_forms[] = {
     [EVENT_OUTPUT_CLOSED] = {"output-closed", 0},
     [EVENT_OUTPUT_LOST] = {"output-lost", HAS_TEXT},
     [EVENT_QUERY] = {"query", HAS_CLIENT | HAS_MESSAGE},
+    [EVENT_BUSY] = {"busy", HAS_PID | HAS_EVIDENCE},
+    [EVENT_PROCESS_ENDED] = {"ended", HAS_PID | HAS_SIGNAL | HAS_EVIDENCE},
     [EVENT_SWEPT] = {"swept", 0},
     [EVENT_NODE_ANSWERED] = {"answer", HAS_MESSAGE},
 };
@@ -58,6 +60,8 @@ static const struct form order_forms[] = {
     [ACTION_SIGNAL_RANK] = {"signal", HAS_RANK | HAS_SIGNAL},
     [ACTION_FOLD_OUTPUT] = {"fold", 0},
     [ACTION_END_LEFTOVERS] = {"end-leftovers", 0},
+    [ACTION_STOP_WAITING] = {"stop-waiting", 0},
+    [ACTION_EXTEND_GRACE] = {"extend-grace", 0},
     [ACTION_KILL_ALL] = {"kill", 0},
     [ACTION_CALL_NODE] = {"call", HAS_MESSAGE},
     [ACTION_PUBLISH] = {"notice", HAS_MESSAGE},
@@ -122,6 +126,8 @@ bool codec_encode_order(const struct plan *plan, const struct action *action, st
     encode(&order_forms[action->kind], &values, ret);
     if (action->is_stop)
         json_object_set_new(ret->body, "is_stop", json_true());
+    if (action->spares_save)
+        json_object_set_new(ret->body, "spares_save", json_true());
     return true;
 }
 
@@ -223,6 +229,7 @@ static bool decode_order(const struct plan *plan, const struct message *message,
                                  .signo = ret->event.signo,
                                  .from_scheduler = ret->event.from_scheduler,
                                  .is_stop = json_get_flag(message->body, "is_stop"),
+                                 .spares_save = json_get_flag(message->body, "spares_save"),
                                  .message = ret->order.message};
     ret->event = (struct event){.kind = EVENT_ORDER, .order = &ret->order};
     return true;

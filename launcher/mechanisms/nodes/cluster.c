@@ -167,6 +167,8 @@ static unsigned destination_of(const struct plan *plan, const struct action *act
         return action->client / CLIENTS_PER_NODE;
     case ACTION_FOLD_OUTPUT:
     case ACTION_END_LEFTOVERS:
+    case ACTION_STOP_WAITING:
+    case ACTION_EXTEND_GRACE:
     case ACTION_KILL_ALL:
     case ACTION_CALL_NODE:
         return action->node;
@@ -176,6 +178,9 @@ static unsigned destination_of(const struct plan *plan, const struct action *act
 }
 
 bool cluster_route(struct cluster *cluster, const struct action *action) {
+    /* Every stop begins with this action, on each node. */
+    if (action->kind == ACTION_FOLD_OUTPUT)
+        peers_hurry(cluster->peers);
     if (!is_head(cluster) || nodes_count(cluster->plan) == 1)
         return true;
     if (action->kind == ACTION_PUBLISH)

@@ -18,6 +18,7 @@
 #include "launcher/mechanisms/ranks/memory_watch.h"
 #include "launcher/mechanisms/ranks/spawn.h"
 #include "launcher/mechanisms/ranks/sweep.h"
+#include "launcher/mechanisms/ranks/wrappers.h"
 
 #define SWEEP_ROUND_USEC (50 * USEC_PER_MSEC)
 /* An OOM kill older than this does not explain a rank's death. */
@@ -44,8 +45,7 @@ struct crew {
     struct port_reservation port;
     struct memory_watch memory[2]; /* The older first. */
     sd_event_source *memory_timer;
-    bool has_stopped_ranks;
-    struct sweep sweep;
+    struct sweep *sweep;
     sd_event_source *sweep_timer;
 };
 
@@ -225,14 +225,13 @@ static int on_memory_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec,
 }
 
 static void cancel_sweep(struct crew *crew) {
-    sweep_cancel(&crew->sweep);
+    sweep_reset(crew->sweep);
     loop_arm_timer(crew->sweep_timer, USEC_NEVER);
 }
 
 void crew_start(struct crew *crew, unsigned attempt) {
     /* The last rank's death can both end a sweep and ask for one, which must not reach the new ranks. */
     cancel_sweep(crew);
-    crew->has_stopped_ranks = false;
     memory_watch_reset(&crew->memory[1]);
     crew->memory[0] = crew->memory[1];
     loop_arm_timer(crew->memory_timer, clock_now_usec() + MEMORY_WATCH_USEC);
@@ -250,6 +249,7 @@ static void report_status(struct crew *crew, struct member *member, int status) 
         deliver(crew, event);
         return;
     }
+    sweep_note_exit(crew->sweep, member->pid, status == 0);
     member->pid = 0;
     if (member->channel)
         channel_drain(member->channel);
@@ -279,7 +279,7 @@ static void continue_sweep(struct crew *crew) {
     for (const struct member *member = crew->members; member < crew->members + crew->count; member++)
         if (member->pid != 0)
             ranks_add(&rank_pids, (unsigned)member->pid);
-    if (sweep_round(&crew->sweep, &rank_pids, crew->relay))
+    if (sweep_round(crew->sweep, &rank_pids))
         end_sweep(crew);
     else
         loop_arm_timer(crew->sweep_timer, clock_now_usec() + SWEEP_ROUND_USEC);
@@ -294,9 +294,9 @@ void crew_reap(struct crew *crew) {
         else
             companions_take_status(pid, status);
     }
-    if (crew->sweep.signo != 0 && pid < 0)
+    if (sweep_is_running(crew->sweep) && pid < 0)
         end_sweep(crew);
-    else if (crew->sweep.signo != 0)
+    else if (sweep_is_running(crew->sweep))
         continue_sweep(crew);
 }
 
@@ -306,15 +306,22 @@ static int on_sweep_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, 
 }
 
 void crew_sweep(struct crew *crew, int signo) {
-    if (crew->sweep.signo == SIGKILL)
-        return;
-    sweep_begin(&crew->sweep, signo, crew->has_stopped_ranks ? 0 : plan_linger_usec(&crew->launch->plan));
+    sweep_begin(crew->sweep, signo);
     loop_arm_timer(crew->sweep_timer, 0);
 }
 
+void crew_watch_work(struct crew *crew) {
+    sweep_watch(crew->sweep);
+}
+
+void crew_stop_waiting(struct crew *crew) {
+    sweep_stop_waiting(crew->sweep);
+    if (sweep_is_running(crew->sweep))
+        loop_arm_timer(crew->sweep_timer, 0);
+}
+
 void crew_withhold_sigterm(struct crew *crew) {
-    if (crew->sweep.signo == SIGTERM)
-        crew->sweep.signo = SIGCONT;
+    sweep_withhold_sigterm(crew->sweep);
 }
 
 void crew_send(struct crew *crew, unsigned rank, const struct message *message) {
@@ -338,21 +345,34 @@ static void signal_group(struct member *member, int signo) {
 void crew_signal(struct crew *crew, unsigned rank, int signo, bool from_terminal) {
     struct member *member = member_of(crew, rank);
     bool stops = signo != SIGUSR1 && signo != SIGUSR2;
-    crew->has_stopped_ranks = crew->has_stopped_ranks || stops;
+    if (stops)
+        sweep_note_stop(crew->sweep);
     if (member->pid == 0)
         return;
     note_owed(member, signo);
-    /* Only the pid: DataLoader workers that die first make the rank report a false error. The terminal's
-     * signals go to the group, since a shell script waits for its command to take them. */
+    if (!stops) {
+        wrappers_notify(member->pid, signo);
+        return;
+    }
+    signal_group(member, SIGCONT);
+    /* Not the group: DataLoader workers that die first make the rank report a false error. The terminal's
+     * signals do go to the group, since a shell script waits for its command to take them. */
     bool to_group = (from_terminal || signo == SIGINT) && !member->is_in_foreground;
     bool has_had_it = from_terminal && member->is_in_foreground;
     if (!has_had_it && (!to_group || kill(-member->pid, signo) < 0))
-        kill(member->pid, signo);
-    if (stops)
-        signal_group(member, SIGCONT);
+        sweep_stop_rank(crew->sweep, member->pid, signo);
+}
+
+void crew_terminate_after_save(struct crew *crew, unsigned rank) {
+    const struct member *member = member_of(crew, rank);
+    /* A worker that has yet to become the program has nothing to save. */
+    if (member->pid == 0 || member->channel || !sweep_put_off_sigterm(crew->sweep, member->pid))
+        crew_signal(crew, rank, SIGTERM, false);
 }
 
 void crew_signal_groups(struct crew *crew, int signo) {
+    if (signo == SIGTSTP || signo == SIGCONT)
+        sweep_suspend(crew->sweep, signo == SIGTSTP);
     for (struct member *member = crew->members; member < crew->members + crew->count; member++)
         if (member->pid != 0)
             signal_group(member, signo);
@@ -375,6 +395,8 @@ int crew_new(sd_event *loop, const struct launch *launch, struct relay *relay, s
     int r = loop_add_timer(loop, PRIORITY_DEADLINES, on_sweep_timer, crew, &crew->sweep_timer);
     if (r >= 0)
         r = loop_add_timer(loop, PRIORITY_OUTPUT, on_memory_timer, crew, &crew->memory_timer);
+    if (r >= 0)
+        r = sweep_new(loop, relay, sink, launch->plan.settings->scheduler.is_under_slurm, &crew->sweep);
     if (r < 0) {
         crew_free(crew);
         return r;
@@ -392,7 +414,7 @@ void crew_free(struct crew *crew) {
     loop_remove(&crew->sweep_timer);
     loop_remove(&crew->memory_timer);
     port_release(&crew->port);
-    sweep_cancel(&crew->sweep);
+    sweep_free(crew->sweep);
     free(crew->members);
     free(crew);
 }

@@ -19,6 +19,12 @@ void crew_reap(struct crew *crew);
 
 void crew_send(struct crew *crew, unsigned rank, const struct message *message);
 void crew_signal(struct crew *crew, unsigned rank, int signo, bool from_terminal);
+/* SIGTERM, which a rank that is in the middle of a save gets only afterwards. */
+void crew_terminate_after_save(struct crew *crew, unsigned rank);
+/* From now on EVENT_BUSY tells of work in progress. */
+void crew_watch_work(struct crew *crew);
+/* No SIGTERM waits for such work any longer. */
+void crew_stop_waiting(struct crew *crew);
 /* For job control and window changes, which reach a plain program's children too. */
 void crew_signal_groups(struct crew *crew, int signo);
 /* Any signal but SIGKILL spares living ranks. It goes on until no process is left but companions. */

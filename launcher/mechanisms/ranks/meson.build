@@ -5,8 +5,12 @@ launcher_sources += files(
   'listener.c',
   'memory_watch.c',
   'processes.c',
+  'sampler.c',
   'signal_desk.c',
   'spawn.c',
   'stack_dumper.c',
   'sweep.c',
+  'tcp_sockets.c',
+  'work_watch.c',
+  'wrappers.c',
 )

@@ -8,6 +8,28 @@
 /* Adds the pids of this process's children. A child cannot lose its pid before it is reaped, so they are
  * safe to signal. The list may miss one that is being adopted just now. */
 void processes_find_children(struct ranks *pids);
+/* The same for any process, whose children may be reaped at any time. */
+void process_find_children(int pid, struct ranks *pids);
+
+struct process_status {
+    char state;
+    int parent;
+    int group;
+    uint64_t cpu_usec;
+    uint64_t handled_signals; /* Those that it catches, or blocks to wait for them. Bit 0 is signal 1. */
+};
+
+/* Returns false if the process has gone. */
+bool process_read_status(int pid, struct process_status *ret);
+/* A file or link in /proc/PID, to be freed; empty if it cannot be read. */
+char *process_read(int pid, const char *name);
+char *process_read_link(int pid, const char *name);
+/* Adds the numbers in a directory in /proc/PID. */
+void process_list_numbers(int pid, const char *name, struct ranks *numbers);
+/* The number after `label` in such a file, or 0. */
+uint64_t process_field(const char *text, const char *label, int base);
+/* "python", to be freed. */
+char *process_name(int pid);
 /* "python (pid 4242)". */
 char *process_describe(int pid);
 /* The process that has the socket with this inode open, or 0 if none that this user may inspect has. */

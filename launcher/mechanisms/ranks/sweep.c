@@ -1,21 +1,169 @@
 #include "launcher/mechanisms/ranks/sweep.h"
 
 #include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/text.h"
 #include "launcher/mechanisms/companions/companion.h"
 #include "launcher/mechanisms/ranks/processes.h"
+#include "launcher/mechanisms/ranks/work_watch.h"
+#include "launcher/mechanisms/ranks/wrappers.h"
 
+/* How long the leftovers of ranks that exited with 0 must have been idle before they get SIGTERM. */
+#define QUIET_USEC (2 * USEC_PER_SEC)
+/* A leftover of a rank that has failed may be a `tee` that is passing on the last lines. */
+#define LINGER_USEC (500 * USEC_PER_MSEC)
+/* Or a script that is saving: Slurm's SIGTERM ends its wrapper first, and reaches gpurun last. */
+#define SLURM_LINGER_USEC (2 * USEC_PER_SEC)
 /* A process that is stuck in the kernel can outlive SIGKILL for good. */
 #define UNKILLABLE_USEC (10 * USEC_PER_SEC)
 #define NAME_MAX_BYTES 100
+#define REPORTED_MAX 100
 
-void sweep_begin(struct sweep *sweep, int signo, uint64_t linger_usec) {
-    uint64_t now_usec = clock_now_usec();
-    sweep->signo = signo;
-    sweep->linger_until_usec = now_usec + linger_usec;
-    sweep->give_up_usec = now_usec + UNKILLABLE_USEC;
+/* All sets hold pids. A zeroed struct is an attempt that runs. */
+struct ending {
+    int signo; /* Of the rounds; 0 before they begin. */
+    uint64_t begun_usec;
+    struct ranks put_off;    /* Ranks that are owed SIGTERM. */
+    struct ranks wrapped;    /* Programs that got their rank's signal through its wrapper. */
+    struct ranks terminated; /* Leftovers. */
+    struct ranks killed;
+    unsigned reported_count;
+    bool has_stopped_ranks;
+    bool has_failed_rank;
+    bool has_stopped_waiting;
+    bool awaits_leftovers; /* Only they are left, and have not had SIGTERM. */
+};
+
+struct sweep {
+    struct relay *relay;
+    struct event_sink sink;
+    uint64_t linger_usec;
+    struct wrappers *wrappers;
+    struct work_watch *watch;
+    struct ending ending;
+};
+
+static void report_end(struct sweep *sweep, int pid, int signo) {
+    if (sweep->ending.reported_count++ >= REPORTED_MAX)
+        return;
+    AUTO_FREE char *name = process_name(pid);
+    AUTO_JSON *facts = json_pack("{so sb}", "name", json_from_text(name), "was_writing",
+                                 work_watch_is_writing(sweep->watch, pid));
+    sweep->sink.deliver(
+        sweep->sink.context,
+        (struct event){.kind = EVENT_PROCESS_ENDED, .pid = pid, .signo = signo, .evidence = facts});
+}
+
+void sweep_note_stop(struct sweep *sweep) {
+    sweep->ending.has_stopped_ranks = true;
+}
+
+void sweep_stop_rank(struct sweep *sweep, int pid, int signo) {
+    wrappers_stop(sweep->wrappers, pid, signo, &sweep->ending.wrapped);
+}
+
+bool sweep_put_off_sigterm(struct sweep *sweep, int pid) {
+    if (sweep->ending.has_stopped_waiting || !activity_is_saving(work_watch_look(sweep->watch), pid))
+        return false;
+    ranks_add(&sweep->ending.put_off, (unsigned)pid);
+    return true;
+}
+
+/* `gone` is a rank that has been reaped, or 0. */
+static void review_put_off(struct sweep *sweep, int gone) {
+    AUTO_RANKS owed = sweep->ending.put_off;
+    sweep->ending.put_off = (struct ranks){0};
+    for (size_t i = 0; i < owed.count; i++)
+        if ((int)owed.items[i] != gone && !sweep_put_off_sigterm(sweep, (int)owed.items[i]))
+            sweep_stop_rank(sweep, (int)owed.items[i], SIGTERM);
+}
+
+void sweep_note_exit(struct sweep *sweep, int pid, bool is_clean) {
+    sweep->ending.has_failed_rank |= !is_clean;
+    review_put_off(sweep, pid);
+}
+
+void sweep_stop_waiting(struct sweep *sweep) {
+    sweep->ending.has_stopped_waiting = true;
+    review_put_off(sweep, 0);
+}
+
+void sweep_withhold_sigterm(struct sweep *sweep) {
+    ranks_free(&sweep->ending.put_off);
+    if (sweep->ending.signo == SIGTERM)
+        sweep->ending.signo = SIGCONT;
+}
+
+static struct work on_sample(void *context, const struct activity *activity) {
+    struct sweep *sweep = context;
+    review_put_off(sweep, 0);
+    return sweep->ending.awaits_leftovers ? activity_find_leftover_work(activity)
+                                          : activity_find_writer(activity);
+}
+
+void sweep_begin(struct sweep *sweep, int signo) {
+    if (sweep->ending.signo == SIGKILL)
+        return;
+    sweep->ending.signo = signo;
+    sweep->ending.begun_usec = clock_now_usec();
+}
+
+bool sweep_is_running(const struct sweep *sweep) {
+    return sweep->ending.signo != 0;
+}
+
+/* All leftovers wait for any one of them, since an idle one may be the next stage of its pipeline. */
+static bool must_wait(struct sweep *sweep, const struct ranks *leftovers) {
+    const struct ending *ending = &sweep->ending;
+    if (ending->has_stopped_waiting)
+        return false;
+    const struct activity *activity = work_watch_look(sweep->watch);
+    if (!ending->has_failed_rank)
+        return activity_quiet_usec(activity) < QUIET_USEC ||
+               activity_find_leftover_work(activity).kind != WORK_NONE;
+    for (size_t i = 0; i < leftovers->count; i++)
+        if (activity_is_saving(activity, (int)leftovers->items[i]))
+            return true;
+    return !ending->has_stopped_ranks && clock_now_usec() < ending->begun_usec + sweep->linger_usec;
+}
+
+/* What is in the group of a program that lost its wrapper may serve it, as a `tee` does. */
+static void find_leftovers(const struct sweep *sweep, const struct ranks *orphans, struct ranks *ret) {
+    const struct ending *ending = &sweep->ending;
+    AUTO_RANKS served_groups = {0};
+    for (size_t i = 0; i < orphans->count && !ending->has_stopped_waiting; i++)
+        if (ranks_contain(&ending->wrapped, orphans->items[i]))
+            ranks_add(&served_groups, (unsigned)getpgid((int)orphans->items[i]));
+    for (const unsigned *pid = orphans->items; pid < orphans->items + orphans->count; pid++)
+        if (!ranks_contain(&ending->wrapped, *pid) && !ranks_contain(&ending->terminated, *pid) &&
+            !ranks_contain(&served_groups, (unsigned)getpgid((int)*pid)))
+            ranks_add(ret, *pid);
+}
+
+static void terminate_leftovers(struct sweep *sweep, const struct ranks *processes,
+                                const struct ranks *rank_pids) {
+    struct ending *ending = &sweep->ending;
+    AUTO_RANKS orphans = {0};
+    AUTO_RANKS leftovers = {0};
+    for (size_t i = 0; i < processes->count; i++)
+        if (!ranks_contain(rank_pids, processes->items[i]))
+            ranks_add(&orphans, processes->items[i]);
+    find_leftovers(sweep, &orphans, &leftovers);
+    bool waits = leftovers.count > 0 && ending->signo == SIGTERM && must_wait(sweep, &leftovers);
+    ending->awaits_leftovers = waits && !ending->has_failed_rank && leftovers.count == processes->count;
+    for (size_t i = 0; i < leftovers.count && !waits; i++) {
+        int pid = (int)leftovers.items[i];
+        ranks_add(&ending->terminated, leftovers.items[i]);
+        if (ending->signo != SIGTERM) {
+            kill(pid, SIGCONT);
+            continue;
+        }
+        report_end(sweep, pid, SIGTERM);
+        wrappers_stop(sweep->wrappers, pid, SIGTERM, &ending->terminated);
+    }
 }
 
 static void name_survivor(int pid, struct relay *relay) {
@@ -25,38 +173,84 @@ static void name_survivor(int pid, struct relay *relay) {
     relay_say(relay, line);
 }
 
-static void terminate_once(struct sweep *sweep, int pid) {
-    if (ranks_contain(&sweep->terminated, (unsigned)pid))
-        return;
-    ranks_add(&sweep->terminated, (unsigned)pid);
-    kill(pid, sweep->signo);
-    kill(pid, SIGCONT);
-}
-
-bool sweep_round(struct sweep *sweep, const struct ranks *rank_pids, struct relay *relay) {
-    AUTO_RANKS children = {0};
-    processes_find_children(&children);
-    size_t spared_count = 0;
-    bool lingers = clock_now_usec() < sweep->linger_until_usec;
-    bool gives_up = sweep->signo == SIGKILL && clock_now_usec() >= sweep->give_up_usec;
-    for (size_t i = 0; i < children.count; i++) {
-        int pid = (int)children.items[i];
-        if (companions_include(pid))
-            spared_count++;
-        else if (gives_up)
-            name_survivor(pid, relay);
-        else if (sweep->signo == SIGKILL)
-            kill(pid, SIGKILL);
-        else if (!lingers && !ranks_contain(rank_pids, (unsigned)pid))
-            terminate_once(sweep, pid);
+/* Returns whether it has given up. */
+static bool kill_all(struct sweep *sweep, const struct ranks *processes) {
+    bool gives_up = clock_now_usec() >= sweep->ending.begun_usec + UNKILLABLE_USEC;
+    for (const unsigned *pid = processes->items; pid < processes->items + processes->count; pid++) {
+        bool is_new = !ranks_contain(&sweep->ending.killed, *pid);
+        if (is_new) {
+            ranks_add(&sweep->ending.killed, *pid);
+            report_end(sweep, (int)*pid, SIGKILL);
+        }
+        /* After a pause of this process, the time may be over for one that has only just had the signal. */
+        gives_up = gives_up && !is_new;
+        kill((int)*pid, SIGKILL);
     }
-    /* A list that lacks a companion could not be read, and proves nothing. */
-    bool only_companions =
-        spared_count > 0 && spared_count == children.count && spared_count == companions_count();
-    return gives_up || only_companions;
+    for (size_t i = 0; i < processes->count && gives_up; i++)
+        name_survivor((int)processes->items[i], sweep->relay);
+    return gives_up;
 }
 
-void sweep_cancel(struct sweep *sweep) {
-    ranks_free(&sweep->terminated);
-    *sweep = (struct sweep){0};
+bool sweep_round(struct sweep *sweep, const struct ranks *rank_pids) {
+    AUTO_RANKS children = {0};
+    AUTO_RANKS processes = {0};
+    processes_find_children(&children);
+    for (size_t i = 0; i < children.count; i++)
+        if (!companions_include((int)children.items[i]))
+            ranks_add(&processes, children.items[i]);
+    /* A list that lacks a companion could not be read, and proves nothing. */
+    if (processes.count == 0 && children.count > 0 && children.count == companions_count())
+        return true;
+    work_watch_start(sweep->watch);
+    if (sweep->ending.signo == SIGKILL)
+        return kill_all(sweep, &processes);
+    terminate_leftovers(sweep, &processes, rank_pids);
+    return false;
+}
+
+void sweep_watch(struct sweep *sweep) {
+    work_watch_start(sweep->watch);
+}
+
+void sweep_suspend(struct sweep *sweep, bool is_suspended) {
+    work_watch_suspend(sweep->watch, is_suspended);
+}
+
+static void ending_free(struct ending *ending) {
+    ranks_free(&ending->put_off);
+    ranks_free(&ending->wrapped);
+    ranks_free(&ending->terminated);
+    ranks_free(&ending->killed);
+    *ending = (struct ending){0};
+}
+
+void sweep_reset(struct sweep *sweep) {
+    ending_free(&sweep->ending);
+    wrappers_cancel(sweep->wrappers);
+    work_watch_reset(sweep->watch);
+}
+
+int sweep_new(sd_event *loop, struct relay *relay, struct event_sink sink, bool is_under_slurm,
+              struct sweep **ret) {
+    struct sweep *sweep = must_alloc(1, sizeof *sweep);
+    *sweep = (struct sweep){
+        .relay = relay, .sink = sink, .linger_usec = is_under_slurm ? SLURM_LINGER_USEC : LINGER_USEC};
+    int r = wrappers_new(loop, &sweep->wrappers);
+    if (r >= 0)
+        r = work_watch_new(loop, relay, (struct work_handlers){on_sample, sweep}, sink, &sweep->watch);
+    if (r < 0) {
+        sweep_free(sweep);
+        return r;
+    }
+    *ret = sweep;
+    return 0;
+}
+
+void sweep_free(struct sweep *sweep) {
+    if (!sweep)
+        return;
+    ending_free(&sweep->ending);
+    wrappers_free(sweep->wrappers);
+    work_watch_free(sweep->watch);
+    free(sweep);
 }

@@ -1,0 +1,279 @@
+#include "launcher/decisions/job/activity.h"
+
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/memory.h"
+
+/* Writing is in bulk from this much within about BULK_WINDOW_USEC: 16 KiB/s, which logs stay below. */
+#define BULK_BYTES ((uint64_t)32 << 10)
+#define BULK_WINDOW_USEC (2 * USEC_PER_SEC)
+/* A server's heartbeats and polls stay below this between two samples. */
+#define CHATTER_BYTES 256
+/* Between two samples, what a process that computes has at least read or used. */
+#define COMPUTING_BYTES ((uint64_t)64 << 10)
+#define COMPUTING_USEC (20 * USEC_PER_MSEC)
+
+/* How long each sign of work counts. */
+#define SAVING_USEC (10 * USEC_PER_SEC)
+#define TRICKLE_USEC (5 * USEC_PER_SEC)
+/* The first sample has only sizes. It shows a large file or upload that has just grown, or that may have. */
+#define LIKELY_SAVING_USEC (2 * USEC_PER_SEC)
+#define MAYBE_SAVING_USEC (100 * USEC_PER_MSEC)
+
+/* How long after the first sample, or the last bytes in bulk, lesser signs count. */
+#define TRICKLE_MAX_USEC (50 * USEC_PER_SEC)
+#define FLUSH_MAX_USEC (600 * USEC_PER_SEC)
+
+struct record {
+    uint64_t recent_bytes; /* Decays over BULK_WINDOW_USEC. */
+    uint64_t saving_until_usec;
+    uint64_t writing_until_usec;
+    bool is_computing;
+    struct work work;
+};
+
+struct activity {
+    struct node_sample sample;
+    struct record *records; /* One for each process of the sample; NULL before the first. */
+    uint64_t now_usec;      /* Since the first sample. */
+    uint64_t bulk_usec;     /* When a process last wrote in bulk. */
+    uint64_t stir_usec;     /* When a leftover last showed any work. */
+};
+
+/* What a process has done between two samples. */
+struct change {
+    uint64_t file_bytes;
+    uint64_t sent_bytes, received_bytes; /* Over connections that leave the job. */
+    uint64_t all_sent_bytes, all_received_bytes;
+    uint64_t other_bytes; /* Written to anything else, the ranks' output included. */
+    bool has_large_file;
+    int fd; /* The file that has grown most. */
+};
+
+static uint64_t excess(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
+static uint64_t larger(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
+static const struct process_sample *find_process(const struct node_sample *sample, int pid) {
+    for (size_t i = 0; i < sample->count; i++)
+        if (sample->processes[i].pid == pid)
+            return &sample->processes[i];
+    return NULL;
+}
+
+/* A flow that is new counts whole if it has just moved, unless it is a log with a past. */
+static struct flow flow_before(const struct process_sample *before, const struct flow *flow) {
+    for (size_t i = 0; i < before->flow_count; i++)
+        if (before->flows[i].inode == flow->inode && before->flows[i].is_connection == flow->is_connection)
+            return before->flows[i];
+    return flow->is_recent && !flow->is_log ? (struct flow){0} : *flow;
+}
+
+static struct change compare(const struct process_sample *before, const struct process_sample *now) {
+    struct change change = {.fd = -1};
+    for (const struct flow *flow = now->flows; flow < now->flows + now->flow_count; flow++) {
+        struct flow old = flow_before(before, flow);
+        uint64_t out_bytes = excess(flow->out_bytes, old.out_bytes),
+                 in_bytes = excess(flow->in_bytes, old.in_bytes);
+        if (flow->is_connection) {
+            change.all_sent_bytes += out_bytes;
+            change.all_received_bytes += in_bytes;
+            change.sent_bytes +=
+                flow->is_internal || (!now->is_server && in_bytes > out_bytes) ? 0 : out_bytes;
+            change.received_bytes += flow->is_internal ? 0 : in_bytes;
+            continue;
+        }
+        change.has_large_file |= !flow->is_log && flow->out_bytes >= BULK_BYTES;
+        change.fd = out_bytes > change.file_bytes ? flow->fd : change.fd;
+        change.file_bytes = larger(change.file_bytes, out_bytes);
+    }
+    change.other_bytes = excess(excess(now->written_bytes, before->written_bytes), change.all_sent_bytes);
+    /* One byte can dirty a large page. Without any write, the pages are those of a mapped file. */
+    uint64_t stored_bytes = excess(now->stored_bytes, before->stored_bytes);
+    if (now->written_bytes > before->written_bytes && change.other_bytes < stored_bytes)
+        stored_bytes = change.other_bytes;
+    change.file_bytes = larger(change.file_bytes, stored_bytes);
+    return change;
+}
+
+/* A rank takes in about as much as it gives in a collective. */
+static uint64_t one_way_bytes(const struct process_sample *process, uint64_t sent_bytes,
+                              uint64_t received_bytes) {
+    return process->is_server ? excess(sent_bytes, 2 * received_bytes + CHATTER_BYTES) : sent_bytes;
+}
+
+static struct work describe(const struct process_sample *process, const struct change *change) {
+    bool is_sending =
+        one_way_bytes(process, change->all_sent_bytes, change->all_received_bytes) > change->file_bytes;
+    return (struct work){is_sending ? WORK_SENDING : WORK_WRITING, process->pid, change->fd};
+}
+
+static uint64_t bulk_bytes(const struct process_sample *process, const struct change *change) {
+    return change->file_bytes + one_way_bytes(process, change->sent_bytes, change->received_bytes);
+}
+
+static struct record guess(const struct process_sample *process) {
+    struct process_sample before = *process;
+    before.flow_count = 0;
+    struct change change = compare(&before, process);
+    bool is_likely =
+        bulk_bytes(process, &change) >= BULK_BYTES || (change.has_large_file && process->is_flushing);
+    return (struct record){.saving_until_usec = is_likely               ? LIKELY_SAVING_USEC
+                                                : change.has_large_file ? MAYBE_SAVING_USEC
+                                                                        : 0,
+                           .work = describe(process, &change)};
+}
+
+/* `has_unprinted`: the node's processes have written more than the ranks have printed. */
+static void update(struct activity *activity, struct record *record, const struct process_sample *before,
+                   const struct process_sample *now, bool has_unprinted) {
+    struct change change = compare(before, now);
+    uint64_t bytes = bulk_bytes(now, &change), since_bulk_usec = activity->now_usec - activity->bulk_usec;
+    record->recent_bytes += bytes;
+    bool is_bulk = bytes > 0 && record->recent_bytes >= BULK_BYTES;
+    bool is_trickle = bytes > 0 || (change.other_bytes > 0 && has_unprinted) ||
+                      one_way_bytes(now, change.all_sent_bytes, change.all_received_bytes) > 0;
+    /* A log is flushed too, but not for as long as it takes to see it twice. */
+    bool is_flushing = now->is_flushing && before->is_flushing &&
+                       now->written_bytes == before->written_bytes && since_bulk_usec < FLUSH_MAX_USEC;
+    if (is_bulk)
+        activity->bulk_usec = activity->now_usec;
+    if (is_bulk || is_flushing)
+        record->saving_until_usec = activity->now_usec + SAVING_USEC;
+    if (is_trickle)
+        record->writing_until_usec = activity->now_usec + TRICKLE_USEC;
+    if (is_bulk || (is_trickle && record->saving_until_usec <= activity->now_usec) || record->work.pid == 0)
+        record->work = describe(now, &change);
+    record->is_computing = excess(now->cpu_usec, before->cpu_usec) >= COMPUTING_USEC ||
+                           excess(now->read_bytes, before->read_bytes) >= COMPUTING_BYTES;
+    if (is_bulk || is_flushing ||
+        (!now->is_server && (is_trickle || record->is_computing) && since_bulk_usec < TRICKLE_MAX_USEC))
+        activity->stir_usec = activity->now_usec;
+}
+
+static const struct process_sample *process_before(const struct activity *activity, int pid) {
+    static const struct process_sample newborn;
+    const struct process_sample *found = find_process(&activity->sample, pid);
+    return found ? found : &newborn;
+}
+
+static bool has_unprinted_bytes(const struct activity *activity, const struct node_sample *sample) {
+    uint64_t bytes = 0;
+    for (const struct process_sample *now = sample->processes; now < sample->processes + sample->count; now++)
+        bytes += compare(process_before(activity, now->pid), now).other_bytes;
+    return bytes > excess(sample->printed_after_bytes, activity->sample.printed_before_bytes);
+}
+
+static struct record *record_of(const struct activity *activity, int pid) {
+    const struct process_sample *process = find_process(&activity->sample, pid);
+    return process ? &activity->records[process - activity->sample.processes] : NULL;
+}
+
+void activity_take(struct activity *activity, struct node_sample *sample, uint64_t elapsed_usec) {
+    struct record *records = must_alloc(sample->count + 1, sizeof *records);
+    bool has_unprinted = has_unprinted_bytes(activity, sample);
+    activity->now_usec += activity->records ? elapsed_usec : 0;
+    for (size_t i = 0; i < sample->count; i++) {
+        const struct process_sample *process = &sample->processes[i];
+        if (!activity->records) {
+            records[i] = guess(process);
+            continue;
+        }
+        const struct record *old = record_of(activity, process->pid);
+        records[i] = old ? *old : (struct record){0};
+        records[i].recent_bytes =
+            records[i].recent_bytes * excess(BULK_WINDOW_USEC, elapsed_usec) / BULK_WINDOW_USEC;
+        update(activity, &records[i], process_before(activity, process->pid), process, has_unprinted);
+    }
+    node_sample_free(&activity->sample);
+    free(activity->records);
+    activity->sample = *sample;
+    activity->records = records;
+    *sample = (struct node_sample){0};
+}
+
+static bool is_saving(const struct activity *activity, const struct record *record) {
+    return record->saving_until_usec > activity->now_usec;
+}
+
+static bool counts_lesser_signs(const struct activity *activity) {
+    return activity->now_usec < activity->bulk_usec + TRICKLE_MAX_USEC;
+}
+
+static bool is_trickling(const struct activity *activity, const struct record *record) {
+    return record->writing_until_usec > activity->now_usec && counts_lesser_signs(activity);
+}
+
+bool activity_is_saving(const struct activity *activity, int pid) {
+    for (size_t i = 0; i < activity->sample.count; i++) {
+        const struct process_sample *process = &activity->sample.processes[i];
+        if (!is_saving(activity, &activity->records[i]))
+            continue;
+        while (process && process->pid != pid) {
+            const struct process_sample *parent = find_process(&activity->sample, process->parent);
+            process = parent < process ? parent : NULL;
+        }
+        if (process)
+            return true;
+    }
+    return false;
+}
+
+bool activity_is_writing(const struct activity *activity, int pid) {
+    const struct record *record = record_of(activity, pid);
+    return record && (is_saving(activity, record) || is_trickling(activity, record));
+}
+
+static struct work find_work(const struct activity *activity, bool is_for_leftovers) {
+    struct work found = {.kind = WORK_NONE};
+    for (size_t i = 0; i < activity->sample.count; i++) {
+        const struct process_sample *process = &activity->sample.processes[i];
+        const struct record *record = &activity->records[i];
+        if (is_saving(activity, record))
+            return record->work;
+        if (is_for_leftovers && process->is_server)
+            continue;
+        if (is_trickling(activity, record) && found.kind <= WORK_COMPUTING)
+            found = record->work;
+        else if (is_for_leftovers && record->is_computing && counts_lesser_signs(activity) &&
+                 found.kind == WORK_NONE)
+            found = (struct work){WORK_COMPUTING, process->pid, -1};
+    }
+    return found;
+}
+
+struct work activity_find_writer(const struct activity *activity) {
+    return find_work(activity, false);
+}
+
+struct work activity_find_leftover_work(const struct activity *activity) {
+    return find_work(activity, true);
+}
+
+uint64_t activity_quiet_usec(const struct activity *activity) {
+    return activity->now_usec - activity->stir_usec;
+}
+
+void node_sample_free(struct node_sample *sample) {
+    for (size_t i = 0; i < sample->count; i++)
+        free(sample->processes[i].flows);
+    free(sample->processes);
+    *sample = (struct node_sample){0};
+}
+
+struct activity *activity_new(void) {
+    return must_alloc(1, sizeof(struct activity));
+}
+
+void activity_free(struct activity *activity) {
+    if (!activity)
+        return;
+    node_sample_free(&activity->sample);
+    free(activity->records);
+    free(activity);
+}
