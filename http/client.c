@@ -111,8 +111,6 @@ static void configure(struct http_client *client, const struct http_settings *se
     curl_easy_setopt(easy, CURLOPT_SSLKEY, settings->key_file);
     /* Without a password, OpenSSL would ask for one on the terminal. */
     curl_easy_setopt(easy, CURLOPT_KEYPASSWD, "");
-    if (settings->ignores_proxies)
-        curl_easy_setopt(easy, CURLOPT_PROXY, "");
 }
 
 struct http_client *http_client_new(const struct http_settings *settings) {
@@ -201,6 +199,7 @@ int http_post(struct http_client *client, const struct http_request *request, st
     CURL *easy = client->easy;
     client->error[0] = '\0';
     curl_easy_setopt(easy, CURLOPT_URL, request->url);
+    curl_easy_setopt(easy, CURLOPT_PROXY, request->ignores_proxies ? "" : NULL);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body ? request->body : "");
     curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_bytes);

@@ -14,7 +14,6 @@ struct http_settings {
     const char *ca_file;          /* A PEM file to trust in place of the system's, or NULL. */
     const char *certificate_file; /* The client's, as PEM, or NULL. */
     const char *key_file;         /* NULL if the key is in the certificate's file. */
-    bool ignores_proxies;         /* Else https_proxy, http_proxy, all_proxy and no_proxy apply. */
 };
 
 struct http_request {
@@ -25,6 +24,7 @@ struct http_request {
     uint64_t connect_timeout_usec; /* 0 leaves it to the next member. */
     uint64_t timeout_usec;         /* For the whole exchange. */
     size_t response_max_bytes;     /* Reading stops there, and the response counts as cut. */
+    bool ignores_proxies;          /* Else https_proxy, http_proxy, all_proxy and no_proxy apply. */
 };
 
 /* A zeroed struct is empty. */

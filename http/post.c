@@ -7,6 +7,8 @@
  *   answer {status, retry_after_usec, location, error, is_lasting} */
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -42,6 +44,8 @@ static json_t *post(struct http_client *client, const struct message *order, con
         .timeout_usec = (uint64_t)json_get_integer(order->body, "timeout_usec", 0),
         .response_max_bytes = RESPONSE_MAX_BYTES,
     };
+    /* Without TLS a token goes only to this host, and a proxy would take it elsewhere. */
+    request.ignores_proxies = token && strncasecmp(request.url, "http:", strlen("http:")) == 0;
     AUTO_HTTP_RESPONSE response = {0};
     int r = http_post(client, &request, &response);
     return json_pack("{ss si sI so so sb}", "type", "answer", "status", response.status, "retry_after_usec",

@@ -94,7 +94,8 @@ static json_t *call(struct etcd *etcd, const char *path, json_t *request) {
                                              .body = text,
                                              .body_bytes = strlen(text),
                                              .timeout_usec = CALL_TIMEOUT_USEC,
-                                             .response_max_bytes = RESPONSE_MAX_BYTES},
+                                             .response_max_bytes = RESPONSE_MAX_BYTES,
+                                             .ignores_proxies = true},
                       &response);
     if (r < 0) {
         explain_silence(etcd, r, response.error);

@@ -265,7 +265,6 @@ int main(void) {
         .ca_file = json_get_text(setup.body, "ca", NULL),
         .certificate_file = json_get_text(setup.body, "certificate", NULL),
         .key_file = json_get_text(setup.body, "certificate_key", NULL),
-        .ignores_proxies = true,
     });
     if (!client || sodium_init() < 0)
         return STATUS_INTERNAL;

@@ -30,6 +30,8 @@ static const char *role_of(const struct meeting *meeting) {
         return meeting->node_rank == HEAD_NODE ? "this node is the head" : "node 0 is the head";
     if (meeting->kind == MEETING_ETCD)
         return "etcd elects the head";
+    if (meeting->hosting == HOSTING_BY_FILE)
+        return "the first node to lock a file there is the head";
     return meeting->hosting == HOSTING_NEVER ? "another node is the head"
                                              : "the first node to listen there is the head";
 }
@@ -44,7 +46,8 @@ static void add_meeting(struct buffer *out, const struct plan *plan) {
         buffer_printf(out, ", and %g s for more once there are %u", usec_to_seconds(meeting->last_call_usec),
                       meeting->nodes.min);
     buffer_printf(out, "\nToken: %s%s\n",
-                  plan->token.origin ? "from " : "none, so nodes are not authenticated",
+                  plan->token.origin ? "from "
+                                     : "none, so nodes are taken at their word for their user and program",
                   plan->token.origin ? plan->token.origin : "");
 }
 

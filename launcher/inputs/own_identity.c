@@ -55,8 +55,9 @@ static void add_executable(json_t *identity, const struct plan *plan) {
     add(identity, "place", text_starts_with(path_name(*command), "python") ? "python" : path_name(*command));
 }
 
+/* Job templates pass an empty value to mean none. */
 static bool is_default(const char *option, const char *value) {
-    return text_equal(value, option_find(option)->fallback);
+    return !*value || text_equal(value, option_find(option)->fallback);
 }
 
 static void add_program(json_t *identity, const struct plan *plan) {

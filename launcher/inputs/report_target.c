@@ -10,7 +10,6 @@
 #include "common/text.h"
 #include "launcher/inputs/program.h"
 
-#define TOKEN_VARIABLE "GPURUN_REPORT_TOKEN"
 #define CA_FILE_MAX_BYTES ((size_t)16 << 20)
 
 /* /proc shows the memory in which a process got its arguments and variables. */
@@ -43,7 +42,7 @@ static int read_token(const char *path, const char *variable, struct report_targ
     if (!variable)
         return 0;
     target->token = bearer_token_parse(variable, strlen(variable), failure);
-    return target->token ? 0 : FAIL_WITHIN(failure, TOKEN_VARIABLE);
+    return target->token ? 0 : FAIL_WITHIN(failure, REPORT_TOKEN_VARIABLE);
 }
 
 static int check_ca_file(const char *path, struct failure *failure) {
@@ -62,7 +61,7 @@ static int check_ca_file(const char *path, struct failure *failure) {
 
 int report_target_read(const struct settings *settings, struct report_target *ret, struct failure *failure) {
     AUTO_FREE char *url = take_secret(settings->report_url);
-    AUTO_FREE char *token = take_variable(TOKEN_VARIABLE);
+    AUTO_FREE char *token = take_variable(REPORT_TOKEN_VARIABLE);
     free(take_variable("GPURUN_REPORT_URL"));
     /* gpurun@.service has the command line in it, --report-url included. */
     free(take_variable("GPURUN_ARGUMENTS"));
@@ -72,12 +71,13 @@ int report_target_read(const struct settings *settings, struct report_target *re
     *ret = (struct report_target){.url = must_copy(text_trim(url)), .ca_file = settings->report_ca};
     if (url_parse(ret->url, &ret->parts, failure) < 0)
         return FAIL_WITHIN(failure, "--report-url");
-    if (read_token(settings->report_token_file, token, ret, failure) < 0)
+    if (read_token(settings->report_token_file, settings->withholds_token_variable ? NULL : token, ret,
+                   failure) < 0)
         return -1;
     if (ret->token && ret->parts.has_user)
         return FAIL(failure, STATUS_USAGE,
                     "--report-url has a user name and %s a token; give only one of them",
-                    settings->report_token_file ? "--report-token-file" : TOKEN_VARIABLE);
+                    settings->report_token_file ? "--report-token-file" : REPORT_TOKEN_VARIABLE);
     if (ret->ca_file && check_ca_file(ret->ca_file, failure) < 0)
         return FAIL_WITHIN(failure, "--report-ca: %s", ret->ca_file);
     ret->program = program_find_companion("gpurun-post");

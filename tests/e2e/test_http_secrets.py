@@ -65,8 +65,8 @@ def test_a_proxy_with_tls_is_verified_with_the_machines_certificates(gpurun, beh
     job = ("--report-url", "http://reports.test/events", "--report-ca", nginx.ca, "true")
     env = {"http_proxy": f"https://127.0.0.1:{nginx.port}"}
     assert "certificate" in gpurun.run(*job, env=env).stderr and endpoint.requests == []
-    assert gpurun.run(*job, env={**env, "SSL_CERT_FILE": nginx.ca}).stderr == ""
-    assert endpoint.names()[-1] == "finished"
+    # The proxy answers, and misses the token that an http:// URL does not get.
+    assert "HTTP 401" in gpurun.run(*job, env={**env, "SSL_CERT_FILE": nginx.ca}).stderr
 
 
 def test_a_redirect_from_tls_to_plain_text_is_not_followed(gpurun, serve, behind_nginx):
@@ -87,6 +87,47 @@ def test_the_token_does_not_follow_a_redirect(gpurun, serve):
     job.finish()
     assert (authorizations(first), authorizations(second)) == ({"Bearer s3cret"}, {None})
     assert second.names() == ["started", "handshake", "finished"]
+
+
+@pytest.mark.parametrize("setting", ["report-token-file = token", "[env]\nGPURUN_REPORT_TOKEN = site"])
+def test_a_files_token_goes_only_to_that_files_url(gpurun, serve, setting):
+    own, foreign = serve(), serve()
+    gpurun.write("token", "site")
+    gpurun.write("config/gpurun/gpurun.conf", f"report-url = {own.url}\n{setting}")
+    assert gpurun.run("true").stderr == ""
+    assert "is not sent" in gpurun.run("--report-url", foreign.url, "true").stderr
+    gpurun.write("gpurun.conf", f"report-url = {foreign.url}")
+    assert "since that URL comes from ./gpurun.conf:1" in gpurun.run("true").stderr
+    assert (authorizations(own), authorizations(foreign)) == ({"Bearer site"}, {None})
+
+
+def test_a_token_in_the_clear_reaches_no_proxy(gpurun, serve):
+    endpoint, proxy = serve(), serve()
+    gpurun.env.update(GPURUN_REPORT_TOKEN="hush", http_proxy=proxy.origin)
+    assert gpurun.run("--report-url", endpoint.url, "true").stderr == ""
+    result = gpurun.run("--report-url", "http://jobs.invalid/events", "true")
+    assert result.status == 0 and "use https://" in result.stderr
+    assert (authorizations(endpoint), authorizations(proxy)) == ({"Bearer hush"}, {None})
+
+
+def test_secret_arguments_reach_nothing_that_gpurun_writes_or_sends(gpurun, serve):
+    endpoint = serve()
+    gpurun.write(
+        "train.py",
+        f"import argparse, os; os.system({UNTIL_TOLD[2]!r}); argparse.ArgumentParser().parse_args()",
+    )
+    command = ("train.py", "--hf-token", "MADEUP1", "db=pg://me:MADEUP2@db", "--max-tokens", 512)
+    job = gpurun.start("--report-url", endpoint.url, "--junit", "junit.xml", *command)
+    job.wait_for("up\n")
+    shown = [gpurun.run("--dry-run", "--layout-cmd", "KEY=MADEUP3 cat -u l.json", *command).stdout]
+    shown.append(gpurun.run("status", "--json").stdout)
+    gpurun.write("go", "")
+    result = job.finish()
+    shown += [str(result.report), str([request.body for request in endpoint.requests])]
+    shown.append((gpurun.directory / "junit.xml").read_text())
+    shown.append("".join(path.read_text() for path in gpurun.directory.glob("state/**/*") if path.is_file()))
+    for text in shown:
+        assert "512" in text and "MADEUP" not in text
 
 
 def test_a_password_does_not_follow_a_redirect(gpurun, serve):

@@ -157,6 +157,17 @@ def test_a_pause_does_not_use_up_the_time_to_join(gpurun, nodes, paused):
     assert [first.finish().status, second.finish().status] == [0, 0], first.stderr
 
 
+def test_nodes_meet_through_a_file_and_leave_none(gpurun):
+    (gpurun.directory / "shared").mkdir()
+    place = ("--rdzv-backend", "c10d", "--rdzv-conf", "store_type=file", "--rdzv-endpoint")
+    command = ("sh", "-c", "echo $TORCHELASTIC_RUN_ID $RANK")
+    jobs = [gpurun.start("--nnodes", 2, *place, "shared/store", "--rdzv-id", id, *command) for id in "abab"]
+    assert sorted(job.finish().stdout for job in jobs) == ["a 0\n", "a 1\n", "b 0\n", "b 1\n"]
+    assert list((gpurun.directory / "shared").iterdir()) == []
+    lost = gpurun.start("--nnodes", 2, *place, "absent/store", "--join-timeout", 1, *command)
+    assert_all_refused([lost], 69, "absent/store: No such file or directory")
+
+
 def test_strangers_neither_harm_a_job_nor_keep_its_nodes_out(gpurun, nodes):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))

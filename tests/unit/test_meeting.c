@@ -55,10 +55,17 @@ TEST(the_configuration_sets_the_timeouts_below_the_flag) {
         const char *line;
         unsigned join, last_call;
         enum hosting hosting;
-    } cases[] = {{"", 900, 30, HOSTING_IF_LOCAL},
-                 {" --rdzv-conf timeout=5,is_host=1", 5, 30, HOSTING_ALWAYS},
-                 {" --rdzv-conf join_timeout=6,timeout=5,last_call_timeout=0", 6, 0, HOSTING_IF_LOCAL},
-                 {" --rdzv-conf join_timeout=6,is_host=False --join-timeout 7", 7, 30, HOSTING_NEVER}};
+        size_t notes;
+    } cases[] = {{"", 900, 30, HOSTING_IF_LOCAL, 0},
+                 {" --rdzv-conf timeout=5,is_host=1", 900, 30, HOSTING_ALWAYS, 1},
+                 {" --rdzv-conf timeout=soon,is_host=n", 900, 30, HOSTING_NEVER, 1},
+                 {" --rdzv-conf timeout=3_600,is_host='T'", 3600, 30, HOSTING_ALWAYS, 0},
+                 {" --rdzv-conf='join_timeout=5,last_call_timeout=1,timeout=5'", 5, 1, HOSTING_IF_LOCAL, 0},
+                 {" --rdzv-conf join_timeout=99999999999 --node-rank -1 --master-port 70000", 1000000000, 30,
+                  HOSTING_IF_LOCAL, 2},
+                 {" --rdzv-conf store_type=file --rdzv-endpoint /a:b/c", 900, 30, HOSTING_BY_FILE, 0},
+                 {" --rdzv-conf join_timeout=6,timeout=5,last_call_timeout=0", 6, 0, HOSTING_IF_LOCAL, 0},
+                 {" --rdzv-conf join_timeout=6,is_host=False --join-timeout 7", 7, 30, HOSTING_NEVER, 0}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         RESOLVED resolved = {0};
         AUTO_FREE char *line = format_alloc("--nnodes 1:3 --rdzv-backend c10d%s", cases[i].line);
@@ -66,7 +73,7 @@ TEST(the_configuration_sets_the_timeouts_below_the_flag) {
         assert_int_equal(resolved.meeting.join_timeout_usec, cases[i].join * USEC_PER_SEC);
         assert_int_equal(resolved.meeting.last_call_usec, cases[i].last_call * USEC_PER_SEC);
         assert_int_equal(resolved.meeting.hosting, cases[i].hosting);
-        assert_int_equal(resolved.options.notes.count, 0);
+        assert_int_equal(resolved.options.notes.count, cases[i].notes);
     }
 }
 
@@ -101,7 +108,7 @@ TEST(a_job_that_could_never_form_is_refused) {
         {"--nnodes 16385", "the limit is 16384"},
         {"--nnodes 2 --rdzv-backend zeus", "not 'zeus'"},
         {"--nnodes 2 --rdzv-backend c10d --rdzv-endpoint a:0", "port 0"},
-        {"--nnodes 2 --rdzv-backend c10d --rdzv-conf store_type=file", "only by TCP"},
+        {"--nnodes 2 --rdzv-backend c10d --rdzv-conf store_type=file", "needs --rdzv-endpoint FILE"},
         {"--nnodes 2 --rdzv-backend c10d --rdzv-conf is_host=maybe", "--rdzv-conf is_host"},
         {"--nnodes 2 --rdzv-conf timeout=soon", "--rdzv-conf timeout"},
     };

@@ -76,7 +76,7 @@ TEST(test_bad_options_are_named) {
         {"--guard maybe x", "", "expected on|warn|off, not 'maybe'"},
         {"--nnodes 2:1 x", "", "MIN <= MAX"},
         {"-r 0:4 x", "", "-r: expected 0 to 3"},
-        {"--signals-to-handle SIGKILL x", "", "SIGKILL cannot"},
+        {"--nnodes 2 --node-rank -1 x", "", "--node-rank: expected"},
         {"x", "PET_MASTER_PORT=70000", "PET_MASTER_PORT: expected a port"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -134,6 +134,43 @@ TEST(test_macros_expand_and_streams_are_routed_per_rank) {
                         err = rank_route(&parsed.plan, 11, STREAM_ERR);
     assert_true(out.to_file && !out.to_console && err.to_file && err.to_console);
     assert_false(rank_route(&parsed.plan, 1, STREAM_OUT).to_file);
+}
+
+TEST(test_what_torchrun_lets_pass_is_not_refused) {
+    PARSED parsed = {0};
+    const struct settings *settings = &parsed.options.settings;
+    assert_int_equal(
+        parse(&parsed,
+              "--signals-to-handle SIGUSR1,SIGKILL, --max-restarts 99999999999 -r 0:3,0:1 "
+              "--local-ranks-filter -1 --standalone --rdzv-endpoint : --exit-barrier-timeout inf x",
+              ""),
+        0);
+    assert_true(sigismember(&settings->signals_to_handle.set, SIGUSR1));
+    assert_contains(parsed.options.notes.items[parsed.options.notes.count - 1], "ignoring SIGKILL");
+    assert_int_equal(settings->max_restarts, INT32_MAX);
+    assert_int_equal(settings->redirects.listed[STREAM_OUT].count, 1);
+    assert_int_equal(settings->redirects.listed[STREAM_ERR].count, 0);
+    assert_true(settings->local_ranks_filter.count == 1 && !ranks_contain(&settings->local_ranks_filter, 1));
+}
+
+TEST(test_a_token_goes_in_the_clear_only_to_this_host) {
+    static const struct {
+        const char *url;
+        bool is_sent;
+    } cases[] = {{"https://jobs.invalid", true},
+                 {"http://localhost:8/x", true},
+                 {"http://127.0.0.9", true},
+                 {"http://[::1]:8", true},
+                 {"http://jobs.invalid", false},
+                 {"HTTP://127.0.0.1.invalid", false},
+                 {"http://localhost@jobs.invalid", false}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        PARSED parsed = {0};
+        AUTO_FREE char *line = format_alloc("--report-url %s --report-token-file t x", cases[i].url);
+        assert_int_equal(parse(&parsed, line, "GPURUN_REPORT_TOKEN=abc"), 0);
+        assert_int_equal(parsed.options.settings.report_token_file != NULL, cases[i].is_sent);
+        assert_int_equal(parsed.options.settings.withholds_token_variable, !cases[i].is_sent);
+    }
 }
 
 /* Of no service: the letters only have the shape. */
@@ -198,6 +235,8 @@ int main(void) {
         cmocka_unit_test(test_the_number_of_ranks_follows_the_machine),
         cmocka_unit_test(test_the_meeting_point_follows_torchrun),
         cmocka_unit_test(test_macros_expand_and_streams_are_routed_per_rank),
+        cmocka_unit_test(test_what_torchrun_lets_pass_is_not_refused),
+        cmocka_unit_test(test_a_token_goes_in_the_clear_only_to_this_host),
         cmocka_unit_test(test_secrets_are_masked_and_ordinary_arguments_are_not),
         cmocka_unit_test(test_secrets_are_masked_within_a_word),
         cmocka_unit_test(test_a_secret_is_erased_where_an_error_repeats_it),

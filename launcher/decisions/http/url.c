@@ -1,5 +1,6 @@
 #include "launcher/decisions/http/url.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,14 @@ static size_t host_size(const char *text) {
     if (*text != '[')
         return size;
     return size > 1 && text[size] == ']' ? size + 1 : 0;
+}
+
+static bool is_loopback(const char *text) {
+    AUTO_FREE char *host = must_copy_bytes(text, host_size(text));
+    struct in_addr address;
+    if (inet_pton(AF_INET, host, &address) == 1)
+        return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return strcasecmp(host, "localhost") == 0 || text_equal(host, "[::1]");
 }
 
 static int check_host_and_port(const char *text, struct failure *failure) {
@@ -64,6 +73,7 @@ int url_parse(const char *text, struct url *ret, struct failure *failure) {
     *ret = (struct url){.origin = text_one_line(origin, 300),
                         .anonymous = format_alloc("%s%s", origin, path),
                         .is_secure = is_secure,
+                        .is_loopback = is_loopback(host),
                         .has_user = at != NULL};
     return 0;
 }

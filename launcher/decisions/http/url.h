@@ -12,6 +12,7 @@ struct url {
     char *origin;    /* "https://host:8443", which is safe to show. */
     char *anonymous; /* The whole URL without user and password. */
     bool is_secure;
+    bool is_loopback;
     bool has_user;
 };
 

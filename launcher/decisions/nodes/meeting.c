@@ -12,7 +12,11 @@
 /* The longest of torchrun's, so that no job that started under it gives up here. */
 #define JOIN_TIMEOUT_USEC (900 * USEC_PER_SEC)
 #define LAST_CALL_USEC (30 * USEC_PER_SEC)
+#define KEEP_ALIVE_USEC (5 * USEC_PER_SEC)
+#define KEEP_ALIVE_ATTEMPTS 3
 #define HOST_SHOWN_MAX_BYTES 100
+#define DYNAMIC_KEYS                                                                                         \
+    "join_timeout,timeout,last_call_timeout,keep_alive_interval,keep_alive_max_attempt,head_port,"
 
 static const struct {
     const char *name;
@@ -21,10 +25,9 @@ static const struct {
 } kinds[] = {
     [MEETING_NONE] = {"none", 0, ""},
     [MEETING_STATIC] = {"static", 29500, "join_timeout,timeout"},
-    [MEETING_C10D] = {"c10d", 29400, "join_timeout,timeout,last_call_timeout,is_host,store_type"},
+    [MEETING_C10D] = {"c10d", 29400, DYNAMIC_KEYS "is_host,store_type"},
     [MEETING_ETCD] = {"etcd", 2379,
-                      "join_timeout,timeout,last_call_timeout,protocol,etcd_prefix,cert,key,cacert,ssl_cert,"
-                      "ssl_cert_key,ca_cert,head_port"},
+                      DYNAMIC_KEYS "protocol,etcd_prefix,cert,key,cacert,ssl_cert,ssl_cert_key,ca_cert"},
 };
 
 const char *meeting_kind_name(enum meeting_kind kind) {
@@ -33,7 +36,10 @@ const char *meeting_kind_name(enum meeting_kind kind) {
 
 struct meeting_text endpoint_text(const char *host, int port) {
     struct meeting_text out;
-    snprintf(out.text, sizeof out.text, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port);
+    if (port == 0)
+        snprintf(out.text, sizeof out.text, "%s", host);
+    else
+        snprintf(out.text, sizeof out.text, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port);
     return out;
 }
 
@@ -130,12 +136,22 @@ static int choose_endpoint(const struct settings *settings, struct meeting *meet
     return 0;
 }
 
+/* Where no shell has read the command line, as in a pod's arguments, its quotes are still there. */
+static char *without_quotes(char *text) {
+    size_t size = strlen(text);
+    if (size < 2 || !strchr("'\"", *text) || text[size - 1] != *text)
+        return text;
+    text[size - 1] = '\0';
+    return text + 1;
+}
+
 static void split_conf(const char *text, struct meeting *meeting, struct strings *notes) {
     AUTO_STRINGS pairs = {0};
     AUTO_STRINGS known = {0};
     AUTO_BUFFER ignored = {0};
     bool is_about_silence = false;
-    strings_split(&pairs, text ? text : "", ',');
+    AUTO_FREE char *copy = must_copy(text ? text : "");
+    strings_split(&pairs, without_quotes(text_trim(copy)), ',');
     strings_split(&known, kinds[meeting->kind].keys, ',');
     for (size_t i = 0; i < pairs.count; i++) {
         char *equals = strchr(pairs.items[i], '=');
@@ -144,7 +160,7 @@ static void split_conf(const char *text, struct meeting *meeting, struct strings
         *equals = '\0';
         const char *key = text_trim(pairs.items[i]);
         if (strings_contain(&known, key)) {
-            strings_set_variable(&meeting->conf, key, "%s", text_trim(equals + 1));
+            strings_set_variable(&meeting->conf, key, "%s", without_quotes(text_trim(equals + 1)));
             continue;
         }
         buffer_printf(&ignored, "%s%s", ignored.size > 0 ? ", " : "", key);
@@ -162,26 +178,71 @@ static int read_key(const struct meeting *meeting, const char *key, option_parse
     return text && parse(NULL, text, target, failure) < 0 ? FAIL_WITHIN(failure, "--rdzv-conf %s", key) : 0;
 }
 
-static int read_conf(const struct settings *settings, struct meeting *meeting, struct failure *failure) {
+/* torchrun reads one of the two keys, by backend. The other may only make the wait longer, so that no job
+ * that started under it gives up here. */
+static int read_join_timeout(const struct settings *settings, struct meeting *meeting, struct strings *notes,
+                             struct failure *failure) {
+    bool reads_timeout = meeting->kind == MEETING_STATIC || text_equal(settings->rdzv_backend, "etcd");
+    const char *key = reads_timeout ? "timeout" : "join_timeout",
+               *other = reads_timeout ? "join_timeout" : "timeout";
+    uint64_t usec = 0, other_usec = 0;
+    struct failure ignored;
+    if (read_key(meeting, key, parse_positive_duration, &usec, failure) < 0)
+        return -1;
+    read_key(meeting, other, parse_duration, &other_usec, &ignored);
+    usec = settings->join_timeout_usec > 0 ? settings->join_timeout_usec : usec;
+    if (usec == 0 && other_usec < JOIN_TIMEOUT_USEC && strings_get_variable(&meeting->conf, other))
+        strings_add_owned(notes, format_alloc("--rdzv-conf: ignoring %s, as torchrun does with %s; use %s",
+                                              other, settings->rdzv_backend, key));
+    meeting->join_timeout_usec = usec > 0                         ? usec
+                                 : other_usec > JOIN_TIMEOUT_USEC ? other_usec
+                                                                  : JOIN_TIMEOUT_USEC;
+    return 0;
+}
+
+static int read_keep_alive(struct meeting *meeting, struct failure *failure) {
+    uint64_t interval_usec = KEEP_ALIVE_USEC;
+    unsigned attempts = KEEP_ALIVE_ATTEMPTS;
+    if (read_key(meeting, "keep_alive_interval", parse_duration, &interval_usec, failure) < 0 ||
+        read_key(meeting, "keep_alive_max_attempt", parse_count, &attempts, failure) < 0)
+        return -1;
+    if (__builtin_mul_overflow(interval_usec, attempts, &meeting->keep_alive_usec) ||
+        meeting->keep_alive_usec > INT64_MAX)
+        meeting->keep_alive_usec = USEC_NEVER;
+    return 0;
+}
+
+static int read_conf(const struct settings *settings, struct meeting *meeting, struct strings *notes,
+                     struct failure *failure) {
     bool is_host = false;
-    meeting->join_timeout_usec = JOIN_TIMEOUT_USEC;
     meeting->last_call_usec = LAST_CALL_USEC;
-    if (read_key(meeting, "timeout", parse_positive_duration, &meeting->join_timeout_usec, failure) < 0 ||
-        read_key(meeting, "join_timeout", parse_positive_duration, &meeting->join_timeout_usec, failure) <
-            0 ||
+    if (read_join_timeout(settings, meeting, notes, failure) < 0 || read_keep_alive(meeting, failure) < 0 ||
         read_key(meeting, "last_call_timeout", parse_duration, &meeting->last_call_usec, failure) < 0 ||
         read_key(meeting, "head_port", parse_port, &meeting->head_port, failure) < 0 ||
         read_key(meeting, "is_host", parse_switch, &is_host, failure) < 0)
         return -1;
-    if (settings->join_timeout_usec > 0)
-        meeting->join_timeout_usec = settings->join_timeout_usec;
     if (strings_get_variable(&meeting->conf, "is_host"))
         meeting->hosting = is_host ? HOSTING_ALWAYS : HOSTING_NEVER;
     const char *store_type = strings_get_variable(&meeting->conf, "store_type");
-    if (store_type && strcasecmp(store_type, "tcp") != 0)
-        return FAIL(failure, STATUS_USAGE,
-                    "--rdzv-conf store_type=%s: nodes meet only by TCP; give --rdzv-endpoint HOST:PORT",
+    if (store_type && strcasecmp(store_type, "file") == 0)
+        meeting->hosting = HOSTING_BY_FILE;
+    else if (store_type && strcasecmp(store_type, "tcp") != 0)
+        return FAIL(failure, STATUS_USAGE, "--rdzv-conf store_type: expected tcp or file, not '%s'",
                     store_type);
+    return 0;
+}
+
+/* Without an endpoint torchrun takes a temporary file, which no other node finds. */
+static int choose_file(const struct settings *settings, struct meeting *meeting, struct failure *failure) {
+    struct endpoint given = settings->rdzv_endpoint;
+    if (given.host)
+        meeting->endpoint.host =
+            given.port < 0 ? must_copy(given.host) : format_alloc("%s:%d", given.host, given.port);
+    else if (meeting->nodes.min > 1)
+        return FAIL(failure, STATUS_USAGE,
+                    "store_type=file needs --rdzv-endpoint FILE, where all nodes see it");
+    else
+        *meeting = (struct meeting){.nodes = {1, 1}, .conf = meeting->conf};
     return 0;
 }
 
@@ -193,9 +254,10 @@ int meeting_resolve(const struct settings *settings, struct meeting *meeting, st
     if (meeting->kind == MEETING_NONE)
         return 0;
     split_conf(settings->rdzv_conf, meeting, notes);
-    if (count_nodes(settings, meeting, notes, failure) < 0 || read_conf(settings, meeting, failure) < 0)
+    if (count_nodes(settings, meeting, notes, failure) < 0 ||
+        read_conf(settings, meeting, notes, failure) < 0)
         return -1;
-    return choose_endpoint(settings, meeting, failure);
+    return (meeting->hosting == HOSTING_BY_FILE ? choose_file : choose_endpoint)(settings, meeting, failure);
 }
 
 void meeting_free(struct meeting *meeting) {

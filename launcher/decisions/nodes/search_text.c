@@ -8,9 +8,13 @@ static const char only_here[] = "only a head on this host can be found";
 static const char for_one_job[] =
     "Give the nodes of one job the same --rdzv-id and, if their users differ, the same --token-file.\n";
 
+static bool meets_at_a_host(const struct search_facts *facts) {
+    return facts->meeting->kind == MEETING_C10D && facts->meeting->hosting != HOSTING_BY_FILE;
+}
+
 static const char *flag_of(const struct search_facts *facts) {
     return facts->meeting->kind == MEETING_STATIC ? "--master-addr"
-           : facts->meeting->kind == MEETING_C10D ? "--rdzv-endpoint"
+           : meets_at_a_host(facts)               ? "--rdzv-endpoint"
                                                   : "the head's --local-addr";
 }
 
@@ -78,6 +82,8 @@ struct cause *search_absence(const struct search_facts *facts) {
     }
     if (!facts->target.host)
         buffer_add_text(&cause->remedy, "Check that etcd runs at --rdzv-endpoint.\n");
+    else if (facts->target.port == 0)
+        buffer_add_text(&cause->remedy, "Check that every node can create and lock files in that folder.\n");
     else if (lacks_address(facts))
         buffer_printf(&cause->remedy, "Give %s an address, or a name that every node can resolve.\n",
                       flag_of(facts));
@@ -86,8 +92,7 @@ struct cause *search_absence(const struct search_facts *facts) {
     else
         buffer_add_text(&cause->remedy, "Check that gpurun runs there and that the firewall lets the port "
                                         "through, or raise --join-timeout.\n");
-    if (facts->meeting->kind == MEETING_C10D && !facts->owns_endpoint && !facts->is_other_job &&
-        !lacks_address(facts))
+    if (meets_at_a_host(facts) && !facts->owns_endpoint && !facts->is_other_job && !lacks_address(facts))
         buffer_add_text(&cause->remedy,
                         "If that address is forwarded to a node, as a cloud's public one is, give "
                         "that node --rdzv-conf is_host=1.\n");

@@ -187,7 +187,7 @@ static int choose_profile(const struct lines *lines, const struct options *optio
     }
     if (options_given(options, option->name)) {
         name = options_given(options, option->name);
-        origin = options->sources[option - option_table].origin;
+        origin = options_origin(options, option->name);
     }
     *ret = *name ? in_lower_case(name) : NULL;
     AUTO_STRINGS known = {0};

@@ -10,6 +10,7 @@
 #include "common/exit_status.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "launcher/mechanisms/output/file_queue.h"
 
 #define SYSTEM_FILE "/etc/gpurun/gpurun.conf"
 #define LOCAL_FILE "./gpurun.conf"
@@ -78,6 +79,10 @@ static int apply_files(struct options *options, struct failure *failure) {
     AUTO_FREE char *user = user_file();
     if (text_equal(named, "none"))
         return config_apply(NULL, 0, options, failure);
+    if (user && !file_system_answers(user)) {
+        strings_add_owned(&options->notes, format_alloc("warning: %s is not read: " FILE_NO_ANSWER, user));
+        free_pointer(&user);
+    }
     bool has_site = site && *site;
     if (add_file(&files, has_site ? site : SYSTEM_FILE, has_site ? FOUND_BY_NAME : FOUND_IN_PLACE, options,
                  failure) < 0 ||

@@ -8,4 +8,5 @@ launcher_sources += files(
   'option_values.c',
   'options.c',
   'secrets.c',
+  'token_rules.c',
 )

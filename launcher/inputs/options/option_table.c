@@ -122,7 +122,7 @@ const struct option option_table[] = {
     {.name = "join-timeout", .value = "SECONDS", SETS(join_timeout_usec, parse_positive_duration),
      .help = "How long to wait for the other nodes (default: from --rdzv-conf, else 900)"},
     {.name = "node-timeout", .value = "SECONDS", .fallback = "25", SETS(node_timeout_usec, parse_duration_or_never),
-     .help = "The silence after which a node counts as lost"},
+     .help = "The silence after which a node is lost; unless given, a paused gpurun gets 10m"},
     {.name = "token-file", .value = "FILE", SETS(token_file, parse_text),
      .help = "A secret that authenticates the nodes to each other (default: $GPURUN_TOKEN)"},
 

@@ -18,14 +18,33 @@ static int expected(struct failure *failure, const char *what, const char *text)
     return FAIL(failure, STATUS_USAGE, "expected %s, not '%s'", what, text);
 }
 
-/* Like Python's int(), it allows spaces around the number and a plus sign. */
-static bool to_number(const char *text, unsigned max, unsigned *ret) {
+/* Python's numbers may have spaces around them, a plus sign, and underscores between digits. */
+static char *plain_number(const char *text) {
+    struct buffer out = {0};
     AUTO_FREE char *copy = must_copy(text);
-    const char *digits = text_trim(copy);
+    const char *start = text_trim(copy);
+    for (const char *c = start + (*start == '+'); *c; c++)
+        if (*c != '_' || c == start || !isdigit((unsigned char)c[-1]) || !isdigit((unsigned char)c[1]))
+            buffer_add(&out, c, 1);
+    return buffer_take(&out);
+}
+
+static bool to_number(const char *text, unsigned max, unsigned *ret) {
+    AUTO_FREE char *digits = plain_number(text);
     uint64_t value = 0;
-    if (!text_to_unsigned(digits + (*digits == '+'), max, &value))
+    if (!text_to_unsigned(digits, max, &value))
         return false;
     *ret = (unsigned)value;
+    return true;
+}
+
+/* People write a row of nines for "no limit". */
+static bool to_count(const char *text, unsigned *ret) {
+    AUTO_FREE char *digits = plain_number(text);
+    if (!*digits || digits[strspn(digits, "0123456789")] != '\0')
+        return false;
+    if (!to_number(digits, INT_MAX, ret))
+        *ret = INT_MAX;
     return true;
 }
 
@@ -56,8 +75,9 @@ static int expected_word(struct failure *failure, const char *what, const char *
 int parse_switch(UNUSED const struct option *option, const char *text, void *target,
                  struct failure *failure) {
     unsigned number = 0;
-    bool on = find_word("true|yes|on", text) >= 0;
-    if (!on && find_word("false|no|off", text) < 0 && !to_number(text + (*text == '-'), UINT_MAX, &number))
+    bool on = find_word("true|yes|on|t|y", text) >= 0;
+    if (!on && find_word("false|no|off|f|n", text) < 0 &&
+        !to_number(text + (*text == '-'), UINT_MAX, &number))
         return expected_word(failure, "true or false", "true|false|yes|no|on|off", text);
     *(bool *)target = on || number != 0;
     return 0;
@@ -80,7 +100,7 @@ int parse_choice(const struct option *option, const char *text, void *target, st
 }
 
 int parse_count(UNUSED const struct option *option, const char *text, void *target, struct failure *failure) {
-    return to_number(text, INT_MAX, target) ? 0 : expected(failure, "a whole number, 0 or more", text);
+    return to_count(text, target) ? 0 : expected(failure, "a whole number, 0 or more", text);
 }
 
 int parse_port(UNUSED const struct option *option, const char *text, void *target, struct failure *failure) {
@@ -95,11 +115,14 @@ int parse_duration(UNUSED const struct option *option, const char *text, void *t
                    struct failure *failure) {
     static const double unit_seconds[] = {1, 1, 0.001, 60, 3600};
     char *suffix = NULL;
-    double number = strtod(text, &suffix);
+    AUTO_FREE char *plain = plain_number(text);
+    double number = strtod(plain, &suffix);
     int unit = find_word("|s|ms|m|h", suffix);
-    if (suffix == text || unit < 0 || !(number >= 0 && number * unit_seconds[unit] <= DURATION_MAX_SECONDS))
+    if (suffix == plain || unit < 0 || !(number >= 0))
         return expected(failure, "seconds, such as 30, 0.5 or 10m", text);
-    *(uint64_t *)target = (uint64_t)(number * unit_seconds[unit] * (double)USEC_PER_SEC);
+    double seconds = number * unit_seconds[unit];
+    *(uint64_t *)target =
+        (uint64_t)((seconds < DURATION_MAX_SECONDS ? seconds : DURATION_MAX_SECONDS) * (double)USEC_PER_SEC);
     return 0;
 }
 
@@ -138,8 +161,7 @@ int parse_node_range(UNUSED const struct option *option, const char *text, void 
     strings_split(&parts, text, ':');
     struct node_range range = {0};
     if (parts.count < 1 || parts.count > 2 || !to_number(parts.items[0], INT_MAX, &range.min) ||
-        !to_number(parts.items[parts.count - 1], INT_MAX, &range.max) || range.min == 0 ||
-        range.min > range.max)
+        !to_count(parts.items[parts.count - 1], &range.max) || range.min == 0 || range.min > range.max)
         return expected(failure, "N or MIN:MAX with 0 < MIN <= MAX", text);
     *(struct node_range *)target = range;
     return 0;
@@ -149,7 +171,8 @@ int parse_endpoint(UNUSED const struct option *option, const char *text, void *t
                    struct failure *failure) {
     AUTO_FREE char *copy = must_copy(text);
     char *host = text_trim(copy);
-    char *colon = text_ends_with(host, "]") ? NULL : strrchr(host, ':');
+    bool is_path = strchr(host, '/') && !strstr(host, "://");
+    char *colon = is_path || text_ends_with(host, "]") ? NULL : strrchr(host, ':');
     unsigned port = 0;
     if (colon)
         *colon = '\0';
@@ -185,9 +208,11 @@ int parse_rank_list(UNUSED const struct option *option, const char *text, void *
     ranks_free(target);
     for (size_t i = 0; i < items.count; i++) {
         unsigned rank = 0;
-        if (!to_number(items.items[i], INT_MAX, &rank))
+        /* -1 is the usual way to let no rank through. */
+        bool is_negative = *items.items[i] == '-';
+        if (!to_count(items.items[i] + is_negative, &rank))
             return expected(failure, "local ranks, such as 0,2", text);
-        ranks_add(target, rank);
+        ranks_add(target, is_negative ? RANKS_PER_NODE_MAX : rank);
     }
     return 0;
 }
@@ -202,8 +227,10 @@ int parse_stream_choice(UNUSED const struct option *option, const char *text, vo
         ranks_free(&choice->listed[stream]);
     }
     AUTO_STRINGS items = {0};
+    AUTO_RANKS seen = {0};
     strings_split(&items, for_all ? "" : text, ',');
-    for (size_t i = 0; i < items.count; i++) {
+    /* A rank's last pair counts. */
+    for (size_t i = items.count; i-- > 0;) {
         char *colon = strchr(items.items[i], ':');
         unsigned rank = 0;
         if (colon)
@@ -211,8 +238,9 @@ int parse_stream_choice(UNUSED const struct option *option, const char *text, vo
         if (!colon || !to_number(items.items[i], INT_MAX, &rank) || !to_number(colon + 1, 3, &bits))
             return expected(failure, "0 to 3, or LOCAL_RANK:STREAMS pairs such as 0:1,1:3", text);
         for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
-            if (bits >> stream & 1)
+            if (bits >> stream & 1 && !ranks_contain(&seen, rank))
                 ranks_add(&choice->listed[stream], rank);
+        ranks_add(&seen, rank);
     }
     return 0;
 }
@@ -234,23 +262,28 @@ int parse_filters(UNUSED const struct option *option, const char *text, void *ta
     return 0;
 }
 
-int parse_signal_list(UNUSED const struct option *option, const char *text, void *target,
-                      struct failure *failure) {
+static bool may_end_a_job(int signo) {
     static const int reserved[] = {SIGKILL, SIGSTOP, SIGCHLD, SIGCONT, SIGTSTP, SIGPIPE, SIGTTOU, SIGTTIN};
-    struct signal_list list = {.text = text};
+    for (size_t i = 0; i < COUNT_OF(reserved); i++)
+        if (signo == reserved[i])
+            return false;
+    return signo != 0;
+}
+
+int parse_signal_list(UNUSED const struct option *option, const char *text, void *target,
+                      UNUSED struct failure *failure) {
+    struct signal_list *list = target;
     AUTO_STRINGS names = {0};
     strings_split(&names, text, ',');
-    sigemptyset(&list.set);
+    strings_free(&list->ignored);
+    list->text = text;
+    sigemptyset(&list->set);
     for (size_t i = 0; i < names.count; i++) {
         const char *name = text_trim(names.items[i]);
-        int signo = signal_from_name(name);
-        if (signo == 0)
-            return expected(failure, "signal names, such as SIGTERM,SIGUSR1", name);
-        for (size_t j = 0; j < COUNT_OF(reserved); j++)
-            if (signo == reserved[j])
-                return FAIL(failure, STATUS_USAGE, "%s cannot be used to end the job", name);
-        sigaddset(&list.set, signo);
+        if (may_end_a_job(signal_from_name(name)))
+            sigaddset(&list->set, signal_from_name(name));
+        else if (*name)
+            strings_add(&list->ignored, name);
     }
-    *(struct signal_list *)target = list;
     return 0;
 }

@@ -9,6 +9,7 @@
 #include "common/exit_status.h"
 #include "common/text.h"
 #include "launcher/inputs/options/secrets.h"
+#include "launcher/inputs/options/token_rules.h"
 
 /* Variables that torchrun reads under a name of their own, below PET_*. */
 static const struct {
@@ -106,7 +107,7 @@ static int take_value(struct options *options, const struct option *option, cons
         return FAIL(failure, STATUS_USAGE, "%s takes no value", spelling);
     if (!option->value)
         text = "1";
-    else if (!attached && **words && !text_starts_with(**words, "--"))
+    else if (!attached && **words && (!text_starts_with(**words, "--") || strchr(**words, ' ')))
         text = *(*words)++;
     if (!text)
         return FAIL(failure, STATUS_USAGE, "%s needs a value: %s", spelling, option->value);
@@ -193,13 +194,29 @@ int option_check_value(const struct option *option, const char *text, struct fai
     return parse_value(option, text, &scratch.settings, failure);
 }
 
+/* torchrun does not look at these, so job templates fill them with anything. */
+static bool is_overruled(const struct options *options, const struct option *option) {
+    const char *backend = options_given(options, "rdzv-backend");
+    const char *endpoint = options_given(options, "rdzv-endpoint");
+    bool is_dynamic = options->settings.standalone || (backend && !text_equal(backend, "static"));
+    if (text_equal(option->name, "node-rank"))
+        return is_dynamic;
+    if (text_equal(option->name, "master-port"))
+        return is_dynamic || (endpoint && *endpoint);
+    return text_equal(option->name, "rdzv-endpoint") && options->settings.standalone;
+}
+
 static int apply(struct options *options, const struct option *option, struct failure *failure) {
     const struct option_source *source = source_of(options, option);
     const char *text = source->origin ? source->text : option->fallback;
     if (!text)
         return 0;
-    if (parse_value(option, text, &options->settings, failure) < 0)
-        return FAIL_WITHIN(failure, "%s", source->origin ? source->origin : option->name);
+    if (parse_value(option, text, &options->settings, failure) < 0) {
+        failure_prefix(failure, "%s", source->origin ? source->origin : option->name);
+        if (!is_overruled(options, option))
+            return -1;
+        strings_add_owned(&options->notes, format_alloc("%s; it is not needed here", failure->text));
+    }
     if (option->flags & OPTION_INERT && !text_equal(text, option->fallback))
         strings_add_owned(&options->notes,
                           format_alloc("%s has no effect: %s", source->origin, option->help));
@@ -208,6 +225,10 @@ static int apply(struct options *options, const struct option *option, struct fa
 
 const char *options_given(const struct options *options, const char *name) {
     return options->sources[option_find(name) - option_table].text;
+}
+
+const char *options_origin(const struct options *options, const char *name) {
+    return options->sources[option_find(name) - option_table].origin;
 }
 
 void options_supply(struct options *options, const char *name, const char *origin, const char *text) {
@@ -247,9 +268,15 @@ int options_settle(struct options *options, struct failure *failure) {
     for (const struct option *option = option_table; option < option_table + option_count; option++)
         if (apply(options, option, failure) < 0)
             return -1;
+    const struct strings *ignored = &options->settings.signals_to_handle.ignored;
+    for (size_t i = 0; i < ignored->count; i++)
+        strings_add_owned(&options->notes,
+                          format_alloc("%s: ignoring %s, which is no signal that can end a job",
+                                       options_origin(options, "signals-to-handle"), ignored->items[i]));
     options->settings.is_handshake_timeout_given = options_given(options, "handshake-timeout") != NULL;
     options->settings.is_node_timeout_given = options_given(options, "node-timeout") != NULL;
     find_secrets(options);
+    token_rules_apply(options);
     return 0;
 }
 
@@ -268,6 +295,7 @@ void options_free(struct options *options) {
     free(settings->rdzv_endpoint.host);
     strings_free(&settings->shown_command);
     strings_free(&settings->secrets);
+    strings_free(&settings->signals_to_handle.ignored);
     for (size_t i = 0; options->sources && i < option_count; i++)
         free(options->sources[i].origin);
     free(options->sources);

@@ -64,6 +64,8 @@ int options_settle(struct options *options, struct failure *failure);
  * NULL. The second gives it a copy of `text`, unless the user gave it one. */
 const char *options_given(const struct options *options, const char *name);
 void options_supply(struct options *options, const char *name, const char *origin, const char *text);
+/* The origin of that value, or NULL. */
+const char *options_origin(const struct options *options, const char *name);
 void options_free(struct options *options);
 /* The text of --help, to be freed. */
 char *options_help(void);

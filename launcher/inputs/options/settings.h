@@ -10,6 +10,7 @@
 #include "launcher/inputs/scheduler/scheduler.h"
 
 #define RANKS_PER_NODE_MAX 4096
+#define REPORT_TOKEN_VARIABLE "GPURUN_REPORT_TOKEN"
 
 enum nproc_kind {
     NPROC_DEFAULT, /* One per visible GPU, else 1. */
@@ -81,6 +82,7 @@ struct endpoint {
 struct signal_list {
     const char *text;
     sigset_t set;
+    struct strings ignored; /* Names of no signal that could end a job, for which torchrun only warns. */
 };
 
 /* Texts point into argv, the environment or the options, and are NULL if the option has no value. */
@@ -129,6 +131,7 @@ struct settings {
     const char *report_url;
     enum report_format report_format;
     const char *report_token_file;
+    bool withholds_token_variable; /* See token_rules.h. */
     const char *report_ca;
     uint64_t report_heartbeat_usec; /* USEC_NEVER turns it off. */
 

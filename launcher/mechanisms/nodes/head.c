@@ -191,7 +191,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
 
 static int on_beat(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context) {
     struct head *head = context;
-    uint64_t timeout_usec = head->party->plan->settings->node_timeout_usec;
+    uint64_t timeout_usec = party_node_timeout(head->party);
     for (struct visitor *visitor = first_visitor(head); visitor; visitor = next_visitor(visitor))
         party_beat(head->party, visitor->link, timeout_usec,
                    visitor->seat ? visitor->seat->node.host : "a node");
@@ -242,7 +242,7 @@ struct head *head_new(struct party *party, int fd, int port, struct head_mandate
         head_free(head);
         return NULL;
     }
-    loop_arm_timer(head->beat_timer, link_next_beat(party->plan->settings->node_timeout_usec));
+    loop_arm_timer(head->beat_timer, link_next_beat(party_node_timeout(party)));
     head_reconsider(head);
     return head;
 }

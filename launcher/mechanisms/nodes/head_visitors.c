@@ -156,7 +156,7 @@ void head_note_refusal(struct head *head, char *line) {
 }
 
 static void welcome(struct head *head, struct visitor *visitor, const struct applicant *node) {
-    uint64_t timeout_usec = head->party->plan->settings->node_timeout_usec;
+    uint64_t timeout_usec = party_node_timeout(head->party);
     visitor->seat = rendezvous_seat(&head->rendezvous, node, visitor, head_now(head));
     link_say(visitor->link, json_pack("{ss sI sI}", "type", "peers.welcome", "pause_usec",
                                       (json_int_t)head->party->pause_usec, "node_timeout_usec",

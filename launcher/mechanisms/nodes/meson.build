@@ -4,6 +4,7 @@ launcher_sources += files(
   'forming.c',
   'guest.c',
   'head.c',
+  'head_file.c',
   'head_visitors.c',
   'party.c',
   'peers.c',

@@ -33,6 +33,12 @@ static inline bool party_may_regain_nodes(const struct party *party) {
     return !party->plan->settings->scheduler.name || party->plan->meeting.kind != MEETING_STATIC;
 }
 
+static inline uint64_t party_node_timeout(const struct party *party) {
+    const struct settings *settings = party->plan->settings;
+    uint64_t asked_usec = settings->is_node_timeout_given ? 0 : party->plan->meeting.keep_alive_usec;
+    return asked_usec > settings->node_timeout_usec ? asked_usec : settings->node_timeout_usec;
+}
+
 void party_note(const struct party *party, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Takes over what the membership holds, adds the run id, and calls on_formed. */
 void party_formed(struct party *party, struct membership *membership);

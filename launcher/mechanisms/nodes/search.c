@@ -12,6 +12,7 @@
 #include "launcher/mechanisms/network/dial.h"
 #include "launcher/mechanisms/network/lookup.h"
 #include "launcher/mechanisms/nodes/election.h"
+#include "launcher/mechanisms/nodes/head_file.h"
 
 /* The pause between tries is a tenth of the time waited so far, within these. */
 #define PAUSE_MIN_USEC (20 * USEC_PER_MSEC)
@@ -39,6 +40,7 @@ struct search {
     bool is_unresolved, is_other_job;
     struct cause *port_taken; /* Unless another node 0 has the port, which its head will then explain. */
     struct election *election;
+    struct head_file *head_file;
     int candidate_fd, candidate_port;
     char *election_trouble;
     bool is_id_taken;
@@ -175,7 +177,7 @@ static void try_hosting(struct search *search) {
         party->owns_endpoint = address_is_local(search->addresses.items[i]);
     if (search->meeting->kind == MEETING_STATIC && search->meeting->node_rank == HEAD_NODE)
         host_static(search);
-    else if (search->meeting->kind == MEETING_C10D)
+    else if (search->meeting->kind == MEETING_C10D && !search->head_file)
         host_c10d(search);
 }
 
@@ -211,17 +213,39 @@ static void on_resolved(void *context, const struct strings *addresses, const ch
         call(search);
 }
 
+static void resolve(struct search *search) {
+    int r = lookup_start(search->party->loop, search->target.host, on_resolved, search, &search->lookup);
+    if (r < 0)
+        miss(search, strerror(-r));
+}
+
+static void on_file_read(void *context, const char *host, int port, const char *trouble) {
+    struct search *search = context;
+    if (search->candidate_fd < 0)
+        return;
+    replace(&search->target.host, must_copy(host ? host : search->meeting->endpoint.host));
+    search->target.port = port;
+    search->is_unresolved = false;
+    strings_free(&search->addresses);
+    if (trouble)
+        miss(search, trouble);
+    else if (host)
+        resolve(search);
+    else
+        become_head(search, take_fd(&search->candidate_fd), search->candidate_port);
+}
+
 static int on_try_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context) {
     struct search *search = context;
     stop_trying(search);
     if (search->is_knocking || (search->is_hosting && !may_have_a_twin(search)))
         return 0;
-    int r = 0;
     if (search->port_offset > 0)
         call(search);
-    else if ((r = lookup_start(search->party->loop, search->target.host, on_resolved, search,
-                               &search->lookup)) < 0)
-        miss(search, strerror(-r));
+    else if (search->head_file)
+        head_file_ask(search->head_file, search->candidate_port);
+    else
+        resolve(search);
     return 0;
 }
 
@@ -289,6 +313,13 @@ static int listen_as_candidate(struct search *search) {
     return port_listen(&search->candidate_port);
 }
 
+static bool become_candidate(struct search *search) {
+    search->candidate_fd = listen_as_candidate(search);
+    if (search->candidate_fd < 0)
+        party_break(search->party, "listen for the other nodes", search->candidate_fd);
+    return search->candidate_fd >= 0;
+}
+
 static void stand(struct search *search) {
     struct party *party = search->party;
     struct election_handlers handlers = {on_elected, on_head_named, on_id_taken, on_election_trouble, search};
@@ -298,10 +329,7 @@ static void stand(struct search *search) {
         fail(search, cause_new(CAUSE_START, failure.status, "%s", failure.text));
         return;
     }
-    search->candidate_fd = listen_as_candidate(search);
-    if (search->candidate_fd < 0)
-        party_break(party, "listen for the other nodes", search->candidate_fd);
-    else
+    if (become_candidate(search))
         election_stand(search->election, search->candidate_port);
 }
 
@@ -320,7 +348,7 @@ void search_begin(struct search *search) {
     loop_arm_timer(search->wait_timer, 0);
     if (is_elected)
         stand(search);
-    else
+    else if (!search->head_file || become_candidate(search))
         loop_arm_timer(search->try_timer, 0);
 }
 
@@ -385,6 +413,8 @@ int search_new(struct party *party, struct search_handlers handlers, struct sear
     int r = loop_add_timer(party->loop, PRIORITY_MESSAGES, on_try_timer, search, &search->try_timer);
     if (r >= 0)
         r = loop_add_timer(party->loop, PRIORITY_OUTPUT, on_wait_timer, search, &search->wait_timer);
+    if (r >= 0 && meeting->hosting == HOSTING_BY_FILE)
+        r = head_file_new(party->loop, party->plan, on_file_read, search, &search->head_file);
     if (r < 0) {
         search_free(search);
         return r;
@@ -399,6 +429,7 @@ void search_free(struct search *search) {
     lookup_free(search->lookup);
     dial_free(search->dial);
     election_free(search->election);
+    head_file_free(search->head_file);
     loop_remove(&search->try_timer);
     loop_remove(&search->wait_timer);
     close_fd(&search->candidate_fd);
