@@ -17,6 +17,7 @@
 #include "launcher/decisions/plan/placement.h"
 #include "launcher/inputs/fingerprint.h"
 #include "launcher/inputs/machine/nccl_search.h"
+#include "launcher/mechanisms/output/file_queue.h"
 
 struct briefing_file {
     int fd;
@@ -108,11 +109,20 @@ static int add_file(struct briefing *briefing, json_t *body, const struct layout
     return (int)briefing->file_count++;
 }
 
+/* Which files to read is known only when the job has formed. */
+static bool awaits_ranks(const struct plan *plan) {
+    return plan_has_peers(plan) && plan->settings->layout &&
+           strstr(plan->settings->layout, HANDSHAKE_RANK_MARK);
+}
+
 static int add_declared_layouts(struct briefing *briefing, json_t *body, struct failure *failure) {
     const struct plan *plan = briefing->plan;
     unsigned count = strstr(plan->settings->layout, HANDSHAKE_RANK_MARK) ? plan->local_size : 1;
     for (unsigned i = 0; i < count; i++) {
         AUTO_FREE char *path = handshake_expand_rank(plan->settings->layout, plan->first_rank + i);
+        /* Those are read on the supervisor's loop, which must not hang. */
+        if (awaits_ranks(plan) && !file_system_answers(path))
+            return FAIL(failure, STATUS_UNAVAILABLE, "cannot read %s: " FILE_NO_ANSWER, path);
         AUTO_LAYOUT layout = {0};
         if (layout_read_file(path, &layout, failure) < 0)
             return -1;
@@ -122,12 +132,6 @@ static int add_declared_layouts(struct briefing *briefing, json_t *body, struct 
         briefing->file_of_rank[i] = (unsigned)file;
     }
     return 0;
-}
-
-/* Which files to read is known only when the job has formed. */
-static bool awaits_ranks(const struct plan *plan) {
-    return plan_has_peers(plan) && plan->settings->layout &&
-           strstr(plan->settings->layout, HANDSHAKE_RANK_MARK);
 }
 
 static int add_files(struct briefing *briefing, struct failure *failure) {
@@ -185,7 +189,8 @@ int briefing_begin_attempt(struct briefing *briefing, struct failure *failure) {
     if (!plan_has_peers(plan) || (plan->settings->layout && !awaits_ranks(plan)))
         return 0;
     /* Nodes that were started before and after an edit run the same script. */
-    fingerprint_refresh(json_object_get(briefing->body, "fingerprint"), plan);
+    if (plan->program.script && file_system_answers_at_once(plan->program.script))
+        fingerprint_refresh(json_object_get(briefing->body, "fingerprint"), plan);
     close_files(briefing);
     return add_files(briefing, failure);
 }
