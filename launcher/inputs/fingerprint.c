@@ -45,7 +45,7 @@ void fingerprint_refresh(json_t *fingerprint, const struct plan *plan) {
 }
 
 json_t *fingerprint_new(const struct plan *plan, const struct python_facts *python) {
-    char *const *command = plan->settings->command;
+    char *const *command = plan->settings->shown_command.items;
     AUTO_BUFFER arguments = {0};
     for (size_t i = 1; command[i]; i++) {
         buffer_add_text(&arguments, i > 1 ? " " : "");

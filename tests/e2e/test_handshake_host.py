@@ -127,3 +127,9 @@ def test_a_worker_that_dies_ends_the_handshake(gpurun):
     command = "test {rank} != 1 || kill -KILL $PPID; cat layout0.json"
     result = gpurun.run("--nproc", 3, "--layout-cmd", command, "echo", "started")
     assert (result.status, result.verdict, result.stdout) == (137, ("signal", [1]), "")
+
+
+def test_a_failed_layout_command_keeps_its_secrets(gpurun):
+    result = gpurun.run("--layout-cmd", "false --hf-token hunter2hunter2", "true")
+    assert result.status == 2 and "--hf-token ***" in result.stderr
+    assert "hunter2" not in result.stderr + str(result.report)

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "launcher/decisions/handshake/handshake_state.h"
 #include "launcher/decisions/handshake/workaround.h"
+#include "launcher/inputs/options/secrets.h"
 
 #define TEXT_MAX_BYTES 600
 #define LOG_MAX_LINES 12
@@ -16,8 +17,14 @@ static double timeout_seconds(const struct handshake *handshake) {
     return usec_to_seconds(handshake->limit_usec);
 }
 
+/* A worker's words may quote --layout-cmd, or what that has printed. */
+static char *quote_worker(const char *text) {
+    AUTO_FREE char *masked = secrets_mask_text(text, NULL);
+    return text_one_line(masked, TEXT_MAX_BYTES);
+}
+
 static void add_line(struct buffer *out, const char *text) {
-    AUTO_FREE char *line = text_one_line(text, TEXT_MAX_BYTES);
+    AUTO_FREE char *line = quote_worker(text);
     buffer_printf(out, "%s\n", line);
 }
 
@@ -46,7 +53,7 @@ static struct ranks find_culprits(const struct handshake *handshake) {
 static void add_failure(const struct handshake *handshake, const struct ranks *culprits,
                         struct cause *cause) {
     const json_t *failure = handshake->members[culprits->items[0]].failure;
-    AUTO_FREE char *text = text_one_line(json_get_text(failure, "text", "no reason given"), TEXT_MAX_BYTES);
+    AUTO_FREE char *text = quote_worker(json_get_text(failure, "text", "no reason given"));
     ranks_add_all(&cause->ranks, culprits);
     cause->summary = format_alloc("%s: %s", cause->headline, text);
     if (culprits->count > 1)
