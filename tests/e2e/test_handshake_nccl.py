@@ -24,7 +24,7 @@ def run_three(gpurun, standins, mode, *faults, options=(), program=STARTED, **va
 
 def assert_stopped(result, ranks, words):
     assert (result.status, result.verdict, result.stdout) == (69, ("device", ranks), ""), result.stderr
-    assert words in result.stderr and result.stderr.count("\n") <= 40
+    assert words in result.stderr and result.stderr.count("\n") <= 40 and "NCCL INFO" not in result.stderr
 
 
 def assert_fell_back(result, words):
@@ -39,6 +39,7 @@ def test_auto_uses_nccl_and_is_silent(gpurun, standins, size):
     assert (result.status, result.stdout, result.stderr) == (0, "started\n" * size, "")
     nccl = result.report["handshake"]["nccl"]
     assert (nccl["version"], nccl["kernel"]) == ("2.28.9", True)
+    assert nccl["network"] == "Socket"
     assert nccl["reduced"] == ["float32", "float16", "bfloat16"]
     for rank in range(size):
         calls = standins.calls(rank)

@@ -451,6 +451,21 @@ TEST(only_doubt_has_a_restart_test_again) {
     }
 }
 
+TEST(an_error_is_tested_again_only_in_doubt) {
+    AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
+    all_arrive(bench, "nccl");
+    fail_gpu(bench, 0, GPU_FAULT_OWN, "busy");
+    fail_gpu(bench, 1, GPU_FAULT_OWN, "busy");
+    restart(bench, CAUSE_EXIT, "");
+    all_arrive(bench, "nccl");
+    assert_null(last_try(bench));
+    restart(bench, CAUSE_DEVICE, "");
+    all_connect(bench);
+    all_finish(bench);
+    assert_string_equal(published(bench, "handshake", "transport"), "nccl");
+    assert_null(published(bench, "handshake", "nccl_failure"));
+}
+
 TEST(other_gpus_are_tested) {
     AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
     all_connect(bench);
@@ -555,6 +570,7 @@ int main(void) {
         cmocka_unit_test(a_hang_costs_auto_seconds_and_only_once),
         cmocka_unit_test(a_retest_begins_with_what_has_worked),
         cmocka_unit_test(only_doubt_has_a_restart_test_again),
+        cmocka_unit_test(an_error_is_tested_again_only_in_doubt),
         cmocka_unit_test(other_gpus_are_tested),
         cmocka_unit_test(limits_grow_with_the_job_unless_one_is_given),
         cmocka_unit_test(each_step_renews_a_short_limit),

@@ -41,7 +41,7 @@ static uint64_t stage_limit(const struct handshake *handshake) {
     if (has_short_limit(handshake) && handshake->stage == HANDSHAKE_STAGE_GPU_OPEN)
         usec = OPEN_USEC;
     else if (has_short_limit(handshake))
-        usec = handshake->has_timed_out ? RETRY_STEP_USEC : STEP_USEC;
+        usec = handshake->try > 0 && handshake->finding.has_timed_out ? RETRY_STEP_USEC : STEP_USEC;
     return usec_after(usec, handshake->size / RANKS_PER_SECOND * USEC_PER_SEC);
 }
 
@@ -182,7 +182,7 @@ static void note_trouble(struct handshake *handshake, const struct gpu_trouble *
         cause_free(handshake->damage);
         handshake->damage = cause_copy(trouble->cause);
     }
-    handshake->has_timed_out |= trouble->is_timeout;
+    handshake->finding.has_timed_out |= trouble->is_timeout;
 }
 
 /* Tries again, or gives up on NCCL. Only wrong data that no try has got rid of stop `auto`. */

@@ -27,9 +27,10 @@ json_t *handshake_remember(const void *state, const struct cause *cause) {
     if (finding->result == NCCL_UNTESTED)
         memory = json_deep_copy(handshake->memory);
     else
-        memory = json_pack("{sI sb so sb si}", "gpus", digest_gpus(handshake), "passed",
-                           finding->result == NCCL_PASSED, "failure", json_from_text(finding->failure),
-                           "damaged", finding->is_damaged, "workaround", (int)finding->workaround);
+        memory = json_pack("{sI sb sb so sb si}", "gpus", digest_gpus(handshake), "timed_out",
+                           finding->has_timed_out, "passed", finding->result == NCCL_PASSED, "failure",
+                           json_from_text(finding->failure), "damaged", finding->is_damaged, "workaround",
+                           (int)finding->workaround);
     if (memory && (handshake->has_device_fault || (cause && casts_doubt(cause))))
         json_object_set_new(memory, "doubted", json_true());
     return memory;
@@ -44,15 +45,19 @@ void handshake_adopt_memory(struct handshake *handshake) {
     const json_t *memory = handshake->memory;
     if (!memory || json_get_integer(memory, "gpus", 0) != digest_gpus(handshake))
         return;
+    bool has_passed = json_get_flag(memory, "passed"), is_doubted = json_get_flag(memory, "doubted");
+    bool has_timed_out = json_get_flag(memory, "timed_out");
+    /* Errors may have gone, and cost little if they have not. Timeouts would only take their time again. */
+    if (!has_passed && is_doubted && !has_timed_out)
+        return;
     const char *failure = json_get_text(memory, "failure", NULL);
     handshake->finding = (struct nccl_finding){
+        .result = has_passed ? NCCL_PASSED : NCCL_GIVEN_UP,
         .failure = failure ? must_copy(failure) : NULL,
         .is_damaged = json_get_flag(memory, "damaged"),
+        .has_timed_out = has_timed_out,
         .workaround = (unsigned)json_get_integer(memory, "workaround", 0),
     };
-    /* A test that has never passed cannot settle a doubt, and would only take its time again. */
-    if (!json_get_flag(memory, "passed"))
-        handshake->finding.result = NCCL_GIVEN_UP;
-    else if (!json_get_flag(memory, "doubted"))
-        handshake->finding.result = NCCL_PASSED;
+    if (has_passed && is_doubted)
+        handshake->finding.result = NCCL_UNTESTED;
 }

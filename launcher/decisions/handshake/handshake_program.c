@@ -39,5 +39,11 @@ struct cause *handshake_watch_program(struct handshake *handshake, const struct 
         return NULL;
     member->has_kept_variables = true;
     /* A change on any rank may be the one that matters. */
-    return ++handshake->kept_count == handshake->size ? unchanged_cause(&handshake->finding) : NULL;
+    if (++handshake->kept_count < handshake->size)
+        return NULL;
+    AUTO_CAUSE *cause = unchanged_cause(&handshake->finding);
+    if (handshake->settings->guard == GUARD_ON)
+        return take_pointer(&cause);
+    actions_publish(actions, cause_to_notice(cause, "warning"));
+    return NULL;
 }

@@ -38,6 +38,7 @@ struct nccl_finding {
     enum nccl_outcome result;
     char *failure;       /* What went wrong with the job's own settings, or NULL. */
     bool is_damaged;     /* That was wrong data. */
+    bool has_timed_out;  /* In any try. */
     unsigned workaround; /* Of the last try; see workaround.h. */
 };
 
@@ -71,8 +72,7 @@ struct handshake {
     struct buffer nccl_id;
     struct gpu_trouble first_trouble;
     struct cause *damage; /* From the last try that gave wrong data. */
-    bool has_timed_out;
-    bool nccl_worked; /* In this attempt. */
+    bool nccl_worked;     /* In this attempt. */
 
     struct vote vote; /* Its sides hold ranks. */
     bool passed;
