@@ -18,6 +18,7 @@ CURRENT = ".".join(importlib.metadata.version("torch").split(".")[:2])
 DEBIAN = "1.13"
 # "nccl" is ProcessGroupNCCL up to torch 2.14, and nccl2 from 2.15.
 PAIRS = os.environ.get("TEST_BACKENDS", f"gloo-{CURRENT} nccl-2.11 nccl-{CURRENT}").split()
+OLDEST_PAIRS = [f"gloo-{DEBIAN}"] if interpreters.HAS_OLD and "TEST_BACKENDS" not in os.environ else []
 GPUS = 4
 
 
@@ -54,6 +55,10 @@ class Backend:
     def torch(self):
         return tuple(map(int, self.release.split(".")))
 
+    def needs_torch(self, *release):
+        if self.torch < release:
+            pytest.skip(f"needs torch {'.'.join(map(str, release))}")
+
     def env(self, gpus=GPUS, faults=()):
         if self.name == "gloo":
             return torch_env(self.release)
@@ -78,16 +83,19 @@ class Backend:
         return self.run(*torchrun, *local, *args, program=python, **options)
 
 
-def parameters(*names):
-    marks = (pytest.mark.torch, pytest.mark.backend)
-    return [pytest.param(pair, marks=marks) for pair in PAIRS if pair.split("-")[0] in names]
+def parameters(pairs):
+    return [pytest.param(pair, marks=(pytest.mark.torch, pytest.mark.backend)) for pair in pairs]
 
 
-@pytest.fixture(name="backend", params=parameters("gloo", "nccl"))
+@pytest.fixture(name="backend", params=parameters(PAIRS))
 def backend_fixture(request, gpurun, standins):
     return Backend(*request.param.split("-"), gpurun, standins)
 
 
-@pytest.fixture(name="nccl_backend", params=parameters("nccl"))
+@pytest.fixture(name="nccl_backend", params=parameters(pair for pair in PAIRS if pair.startswith("nccl")))
 def nccl_backend_fixture(request, gpurun, standins):
     return Backend(*request.param.split("-"), gpurun, standins)
+
+
+# For a test with the fixture `backend` that the oldest torch must pass in every run, not only in the matrix.
+with_oldest_torch = pytest.mark.parametrize("backend", parameters(PAIRS + OLDEST_PAIRS), indirect=True)

@@ -89,7 +89,10 @@ class Job:
         wait_until(seen, repr(text))
 
     def finish(self):
-        status = self.process.wait(PATIENCE)
+        try:
+            status = self.process.wait(PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise AssertionError(f"the job runs on:\n{self.stderr[-10000:]}") from None
         report = Path(f"{self.stem}.json")
         assert "Sanitizer" not in self.stderr and "runtime error:" not in self.stderr, self.stderr
         return Result(

@@ -4,8 +4,9 @@ import re
 import textwrap
 
 import pytest
+from backends import with_oldest_torch
 from harness import ROOT
-from interpreters import CURRENT, OLD, QUICK, needs_old, on_both
+from interpreters import OLD, QUICK, needs_old
 
 pytestmark = pytest.mark.torch
 
@@ -19,7 +20,7 @@ LEGAL_EVERYWHERE = [
     "renumbered_layers",
     "a_copy_on_one_rank",
 ]
-LEGAL_SINCE_TORCH_2 = [
+LEGAL_SINCE_TORCH_2_6 = [
     "buffers_that_are_not_broadcast",
     "no_init_sync",
     "compiled_on_some_ranks",
@@ -37,7 +38,10 @@ PRELUDE = """\
 import os, signal, sys, torch, torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
-dist.init_process_group("gloo")
+DEVICE = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
+if DEVICE.type == "cuda":
+    torch.cuda.set_device(DEVICE)
+dist.init_process_group("nccl" if DEVICE.type == "cuda" else "gloo")
 RANK = dist.get_rank()
 """
 
@@ -47,19 +51,19 @@ def run(gpurun, python, body, *options, nproc=2):
     return gpurun.run("--nproc", nproc, "--python", python, *options, "train.py")
 
 
+def run_on(backend, body, *options, nproc=2):
+    backend.gpurun.write("train.py", PRELUDE + textwrap.dedent(body))
+    return backend.run("--nproc", nproc, "--preload", "torch", *options, "train.py")
+
+
 def own_warnings(result):
     return [line for line in result.stderr.splitlines() if line.startswith("gpurun: warning")]
 
 
-@pytest.mark.parametrize(
-    ("python", "cases"),
-    [
-        pytest.param(CURRENT, LEGAL_EVERYWHERE + LEGAL_SINCE_TORCH_2, id="current"),
-        pytest.param(OLD, LEGAL_EVERYWHERE, id="1.13", marks=needs_old),
-    ],
-)
-def test_legal_programs_pass(gpurun, python, cases):
-    result = gpurun.run("--nproc", 4, "--python", python, SCENARIOS / "legal_layouts.py", *cases)
+@with_oldest_torch
+def test_legal_programs_pass(backend):
+    cases = LEGAL_EVERYWHERE + (LEGAL_SINCE_TORCH_2_6 if backend.torch >= (2, 6) else [])
+    result = backend.run("--nproc", 4, "--preload", "torch", SCENARIOS / "legal_layouts.py", *cases)
     assert re.findall(r"passed (\w+)", result.stdout) == cases, result.stderr
     assert (result.status, result.verdict) == (65, ("layout", [2]))
     assert result.report["cause"]["summary"].startswith("canary.weight: shape [5, 4] on rank 2")
@@ -67,7 +71,8 @@ def test_legal_programs_pass(gpurun, python, cases):
     assert "name some tensors differently" in warning and "named 1.weight on rank 3" in warning
 
 
-def test_every_wrapper_names_the_tensor_in_full(gpurun):
+def test_every_wrapper_names_the_tensor_in_full(backend):
+    backend.needs_torch(2, 6)
     body = """
         import contextlib
         from collections import OrderedDict
@@ -77,13 +82,14 @@ def test_every_wrapper_names_the_tensor_in_full(gpurun):
 
         def model(name, depth=2, dtype=torch.float32):
             blocks = nn.Sequential(*(nn.Linear(4, 4, dtype=dtype) for _ in range(depth)))
-            return nn.Sequential(OrderedDict({name: blocks}))
+            return nn.Sequential(OrderedDict({name: blocks})).to(DEVICE)
 
         def run_until_it_communicates(wrapped):
-            collectives = ("all_gather", "all_gather_single", "_broadcast_coalesced")
+            names = ("all_gather", "all_gather_single", "all_gather_into_tensor", "_broadcast_coalesced")
+            collectives = [name for name in names if hasattr(dist, name)]
             refusals = dict.fromkeys(collectives, mock.Mock(side_effect=InterruptedError))
             with mock.patch.multiple(dist, **refusals), contextlib.suppress(InterruptedError):
-                wrapped(torch.ones(2, 4))
+                wrapped(torch.ones(2, 4).to(DEVICE))
 
         deeper = model("deeper", depth=2 + RANK)
         for block in deeper.deeper:
@@ -92,7 +98,7 @@ def test_every_wrapper_names_the_tensor_in_full(gpurun):
 
         wrapped = FullyShardedDataParallel(
             model("wrapped", dtype=torch.bfloat16 if RANK else torch.float16),
-            device_id=torch.device("cpu"),
+            device_id=DEVICE,
             auto_wrap_policy=ModuleWrapPolicy({nn.Linear}),
         )
         run_until_it_communicates(wrapped)
@@ -102,22 +108,22 @@ def test_every_wrapper_names_the_tensor_in_full(gpurun):
         run_until_it_communicates(DDP(unsynced, init_sync=False))
 
         buffered = model("buffered")
-        buffered.register_buffer("queue", torch.zeros(1 + RANK))
+        buffered.register_buffer("queue", torch.zeros(1 + RANK).to(DEVICE))
         run_until_it_communicates(DDP(buffered, init_sync=False))
 
         # One rank's first use of a model may be an evaluation, which must not put it out of step.
         evaluated = DDP(model("evaluated"), init_sync=False)
         with torch.set_grad_enabled(RANK != 0):
-            evaluated(torch.ones(2, 4))
+            evaluated(torch.ones(2, 4).to(DEVICE))
 
         # The holder is never sharded, so the model is known to be whole only when it runs.
         holder = nn.Sequential(model("held"))
         fully_shard(holder[0])
         holder[0].held[RANK].requires_grad_(False)
-        holder(torch.ones(2, 4))
+        holder(torch.ones(2, 4).to(DEVICE))
         dist.barrier()
     """
-    result = run(gpurun, CURRENT, body, "--guard", "warn")
+    result = run_on(backend, body, "--guard", "warn")
     assert (result.status, result.verdict) == (0, None), result.stderr
     warnings = result.stderr.split("rank 1 has a different parameter layout from rank 0")[1:]
     # Only the model that has no collective in its forward pass would not have stopped the job.
@@ -133,15 +139,16 @@ def test_every_wrapper_names_the_tensor_in_full(gpurun):
         assert re.search(expected, result.stderr), result.stderr
 
 
-def test_fully_shard_stops_before_a_step_although_the_script_ignores_sigterm(gpurun):
+def test_fully_shard_stops_before_a_step_although_the_script_ignores_sigterm(backend):
+    backend.needs_torch(2, 6)
     body = """
         from torch.distributed.fsdp import fully_shard
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         model = fully_shard(nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4 + RANK)))
-        model(torch.ones(2, 4)).sum().backward()
+        model(torch.ones(2, 4).to(DEVICE)).sum().backward()
         print("trained")
     """
-    result = run(gpurun, CURRENT, body, "--grace", 3)
+    result = run_on(backend, body, "--grace", 3)
     assert (result.status, result.verdict) == (65, ("layout", [1]))
     assert "1.weight" in result.stderr and "Traceback" not in result.stderr
     assert "trained" not in result.stdout
@@ -166,12 +173,12 @@ def test_fsdp_of_old_torch_is_checked(gpurun):
     assert result.report["cause"]["summary"] == "bias: missing on rank 1, but present on rank 0"
 
 
-@on_both
-def test_repaired_strides_train_to_the_same_losses(gpurun, python):
+@with_oldest_torch
+def test_repaired_strides_train_to_the_same_losses(backend):
     body = """
         for odd_rank in (None, 0, 1):
             torch.manual_seed(0)
-            net = nn.Sequential(nn.Conv2d(4, 4, 3, groups=4), nn.Conv2d(4, 2, 1))
+            net = nn.Sequential(nn.Conv2d(4, 4, 3, groups=4), nn.Conv2d(4, 2, 1)).to(DEVICE)
             if RANK == odd_rank:
                 net.to(memory_format=torch.channels_last)
             optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
@@ -179,14 +186,14 @@ def test_repaired_strides_train_to_the_same_losses(gpurun, python):
             torch.manual_seed(RANK)
             for step in range(4):
                 optimizer.zero_grad()
-                loss = model(torch.randn(2, 4, 5, 5)).square().mean()
+                loss = model(torch.randn(2, 4, 5, 5).to(DEVICE)).square().mean()
                 loss.backward()
                 optimizer.step()
                 if RANK == 0:
                     print(loss.item())
         dist.barrier()
     """
-    result = run(gpurun, python, body, "--repair-strides")
+    result = run_on(backend, body, "--repair-strides")
     assert result.status == 0, result.stderr
     losses = [float(line) for line in result.stdout.split()]
     assert losses == pytest.approx(losses[:4] * 3, rel=1e-5) and len(set(losses[:4])) == 4

@@ -4,6 +4,7 @@ Each case trains a step. Last comes a real mismatch on rank 2, to show that the 
 """
 
 import copy
+import os
 import sys
 
 import torch
@@ -11,16 +12,19 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-dist.init_process_group("gloo")
+DEVICE = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
+if DEVICE.type == "cuda":
+    torch.cuda.set_device(DEVICE)
+dist.init_process_group("nccl" if DEVICE.type == "cuda" else "gloo")
 RANK = dist.get_rank()
 
 
 def step(model, width=4):
-    model(torch.ones(2, width)).sum().backward()
+    model(torch.ones(2, width, device=DEVICE)).sum().backward()
 
 
-def stack(depth=2, width=4):
-    return nn.Sequential(*(nn.Linear(width, width) for _ in range(depth)))
+def stack(depth=2, width=4, device=DEVICE):
+    return nn.Sequential(*(nn.Linear(width, width, device=device) for _ in range(depth)))
 
 
 def different_models_in_different_groups():
@@ -37,23 +41,23 @@ def several_models_and_a_group_made_twice():
 
 
 def tied_and_lazy_parameters():
-    model = nn.Sequential(nn.LazyLinear(4), nn.Linear(4, 4), nn.Linear(4, 4))
+    model = nn.Sequential(nn.LazyLinear(4), nn.Linear(4, 4), nn.Linear(4, 4)).to(DEVICE)
     model[2].weight = model[1].weight
-    model(torch.ones(2, 4))
+    model(torch.ones(2, 4, device=DEVICE))
     step(DDP(model))
 
 
 def ignored_parameters():
     model = stack()
-    model[0].expert = nn.Linear(1 + RANK, 2)
-    model[0].register_buffer("memory", torch.zeros(1 + RANK))
+    model[0].expert = nn.Linear(1 + RANK, 2, device=DEVICE)
+    model[0].register_buffer("memory", torch.zeros(1 + RANK, device=DEVICE))
     DDP._set_params_and_buffers_to_ignore_for_model(model, ["0.expert.weight", "0.expert.bias", "0.memory"])
     step(DDP(model))
 
 
 def frozen_parameters_in_another_memory_format():
     model = stack()
-    model[0].teacher = nn.Conv2d(2, 2, 3).requires_grad_(False)
+    model[0].teacher = nn.Conv2d(2, 2, 3, device=DEVICE).requires_grad_(False)
     if RANK == 1:
         model[0].teacher.to(memory_format=torch.channels_last)
     step(DDP(model))
@@ -74,15 +78,15 @@ def a_copy_on_one_rank():
 
 def buffers_that_are_not_broadcast():
     model = stack()
-    model.register_buffer("queue", torch.zeros(1 + RANK))
+    model.register_buffer("queue", torch.zeros(1 + RANK, device=DEVICE))
     step(DDP(model, broadcast_buffers=False))
 
 
 def no_init_sync():
     if RANK == 0:
-        DDP(nn.Linear(3, 3), init_sync=False)
+        DDP(nn.Linear(3, 3, device=DEVICE), init_sync=False)
     model = stack()
-    model.own = nn.Parameter(torch.zeros(1 + RANK), requires_grad=False)
+    model.own = nn.Parameter(torch.zeros(1 + RANK, device=DEVICE), requires_grad=False)
     step(DDP(model, init_sync=False))
 
 
@@ -94,7 +98,7 @@ def compiled_on_some_ranks():
 def mesh(*names):
     from torch.distributed.device_mesh import init_device_mesh
 
-    return init_device_mesh("cpu", (2, 2) if len(names) == 2 else (4,), mesh_dim_names=names)
+    return init_device_mesh(DEVICE.type, (2, 2) if len(names) == 2 else (4,), mesh_dim_names=names)
 
 
 def fully_shard(module, **options):
@@ -113,7 +117,7 @@ def blocks_sharded_in_turn_and_in_any_order():
                 fully_shard(block, mesh=world)
             fully_shard(model, mesh=world)
         dist.barrier()
-    step(model.to_empty(device="cpu"))
+    step(model.to_empty(device=DEVICE))
 
 
 def a_student_that_one_rank_keeps_in_a_dict():
@@ -126,7 +130,7 @@ def a_student_that_one_rank_keeps_in_a_dict():
 
 def hybrid_sharding_with_ignored_parameters():
     model = stack()
-    model.own = nn.Parameter(torch.zeros(1 + RANK))
+    model.own = nn.Parameter(torch.zeros(1 + RANK, device=DEVICE))
     step(fully_shard(model, mesh=mesh("replicate", "shard"), ignored_params={model.own}))
 
 
@@ -148,11 +152,10 @@ def fsdp_with_a_wrap_policy():
     from torch.distributed.fsdp import FullyShardedDataParallel
     from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
-    with torch.device("meta" if RANK else "cpu"):
-        model = stack()
+    model = stack(device="meta" if RANK else "cpu")
     model[0].own = nn.Embedding(1 + RANK, 2)
     options = {"auto_wrap_policy": ModuleWrapPolicy({nn.Linear}), "ignored_states": [model[0].own]}
-    step(FullyShardedDataParallel(model, device_id=torch.device("cpu"), **options))
+    step(FullyShardedDataParallel(model, device_id=DEVICE, **options))
 
 
 def wrappers_that_do_not_communicate():
@@ -162,7 +165,7 @@ def wrappers_that_do_not_communicate():
     return (
         lambda model: DDP(model, init_sync=False),
         lambda model: fully_shard(model, mesh=world),
-        lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu")),
+        lambda model: FullyShardedDataParallel(model, device_id=DEVICE),
     )
 
 
@@ -186,7 +189,7 @@ def models_first_run_in_any_order():
     for model in gathered:
         model.unshard()
     for models in (plain, gathered, replicated):
-        losses = {model: model(torch.ones(2, 4)).sum() for model in models[::order]}
+        losses = {model: model(torch.ones(2, 4, device=DEVICE)).sum() for model in models[::order]}
         for model in models:
             losses[model].backward()
 
@@ -202,4 +205,4 @@ for case in sys.argv[1:]:
     if RANK == 0:
         print("passed", case, flush=True)
 dist.barrier()
-DDP(nn.ModuleDict({"canary": nn.Linear(4, 5 if RANK == 2 else 4)}))
+DDP(nn.ModuleDict({"canary": nn.Linear(4, 5 if RANK == 2 else 4)}).to(DEVICE))

@@ -296,8 +296,10 @@ nccl_result standin_ncclCommGetAsyncError(nccl_comm comm, nccl_result *error) {
     return own_error;
 }
 
-/* This rank's queued work ends without its data. */
+/* This rank's queued work ends without its data. NCCL lets a null communicator pass here and below. */
 nccl_result standin_ncclCommAbort(nccl_comm comm) {
+    if (!comm)
+        return NCCL_OK;
     struct fault fault;
     nccl_result error = nccl_enter(THIS_CALL, comm, &fault);
     if (!error)
@@ -311,10 +313,12 @@ static bool has_no_work(void *subject) {
 }
 
 nccl_result ncclCommFinalize(nccl_comm comm) {
-    return comm->fd < 0 ? NCCL_OK : nccl_wait_until(comm, has_no_work, comm);
+    return !comm || comm->fd < 0 ? NCCL_OK : nccl_wait_until(comm, has_no_work, comm);
 }
 
 nccl_result standin_ncclCommDestroy(nccl_comm comm) {
+    if (!comm)
+        return NCCL_OK;
     struct fault fault;
     nccl_result error = nccl_enter(THIS_CALL, comm, &fault);
     if (error)

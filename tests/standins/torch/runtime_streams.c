@@ -12,6 +12,10 @@ struct record {
     bool captured;
 };
 
+struct record_task {
+    struct record *record;
+};
+
 struct CUevent_st {
     /* An event that was never recorded has none, and counts as reached. */
     _Atomic(struct record *) last;
@@ -73,17 +77,17 @@ static bool is_reached(void *record) {
 }
 
 static cuda_result reach(void *work) {
-    (*(struct record **)work)->reached = true;
+    ((struct record_task *)work)->record->reached = true;
     return DRIVER_OK;
 }
 
 static cuda_result await(void *work) {
-    return is_reached(*(struct record **)work) ? DRIVER_OK : DRIVER_NOT_READY;
+    return is_reached(((struct record_task *)work)->record) ? DRIVER_OK : DRIVER_NOT_READY;
 }
 
 static cudaError_t enqueue_for_record(cudaStream_t stream, work_step *step, struct record *record) {
-    struct record **work = must_alloc(1, sizeof *work);
-    *work = record;
+    struct record_task *work = must_alloc(1, sizeof *work);
+    work->record = record;
     return driver->enqueue(stream, step, work);
 }
 
