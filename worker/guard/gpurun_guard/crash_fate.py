@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import dis
 import enum
-import linecache
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from types import FrameType
 
-from gpurun_guard import frames, signals
+from gpurun_guard import bytecode, frames
 
 # Python itself catches these, where no `try` shows it.
 _PROTOCOL_ERRORS = (StopIteration, StopAsyncIteration, GeneratorExit, AttributeError)
@@ -24,36 +22,30 @@ class Fate(enum.Enum):
     FATAL = enum.auto()  # It is in a `finally` block, and nothing further out would stop it.
 
 
-def _spans(block: Sequence[ast.stmt | ast.ExceptHandler], line: int) -> bool:
-    return bool(block) and block[0].lineno <= line <= (block[-1].end_lineno or 0)
-
-
-def _jumps(block: list[ast.stmt]) -> bool:
-    return any(
-        isinstance(node, (ast.Return, ast.Break, ast.Continue)) for top in block for node in ast.walk(top)
-    )
-
-
 def _blocks_around(frame: FrameType) -> Iterator[Fate]:
-    """What each block around the frame's current line would do with an exception."""
-    source = "".join(linecache.getlines(frame.f_code.co_filename))
-    if not source:
+    """What each block around the frame's current instruction would do with an exception."""
+    blocks = bytecode.blocks_around(frame.f_code, frame.f_lasti)
+    if blocks is None or frame.f_code.co_name in _PROTOCOL_METHODS:
         yield Fate.UNKNOWN
-        return
-    if frame.f_code.co_name in _PROTOCOL_METHODS:
-        yield Fate.UNKNOWN
-    line = frame.f_lineno or 0
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, (ast.With, ast.AsyncWith)) and _spans([node], line):
-            yield Fate.UNKNOWN  # A context manager may swallow it.
-        elif hasattr(node, "finalbody") and isinstance(node, ast.stmt) and _spans([node], line):
-            parts = vars(node)
-            if _spans(parts["handlers"], line):
-                yield Fate.CAUGHT
-            elif _jumps(parts["finalbody"]) or (parts["handlers"] and _spans(parts["body"], line)):
-                yield Fate.UNKNOWN
-            elif _spans(parts["finalbody"], line):
-                yield Fate.FATAL
+    for block in blocks or ():
+        if block.is_handling and block.is_except:
+            yield Fate.CAUGHT
+        elif block.may_swallow:
+            yield Fate.UNKNOWN
+        elif block.is_handling:
+            yield Fate.FATAL
+
+
+def _any_may_catch(stack: Iterable[FrameType]) -> bool:
+    callers = (each for each in stack if each.f_globals.get("__name__") != "runpy")
+    return any(fate is not Fate.FATAL for each in callers for fate in _blocks_around(each))
+
+
+def could_be_caught(frame: FrameType) -> bool:
+    """Whether the script could catch an error raised at this frame. torch's own handlers only log it."""
+    return _any_may_catch(
+        each for each in frames.outwards(frame) if not frames.is_torch_file(each.f_code.co_filename)
+    )
 
 
 def foresee(error: BaseException) -> Fate:
@@ -61,17 +53,10 @@ def foresee(error: BaseException) -> Fate:
     if error.__traceback__ is None:
         return Fate.UNKNOWN
     handler = error.__traceback__.tb_frame
-    try:
-        here = set(_blocks_around(handler))
-        if here != {Fate.FATAL}:
-            return Fate.CAUGHT if Fate.CAUGHT in here else Fate.UNKNOWN
-        callers = (
-            each for each in frames.outwards(handler.f_back) if each.f_globals.get("__name__") != "runpy"
-        )
-        may_catch = any(fate is not Fate.FATAL for each in callers for fate in _blocks_around(each))
-    except (SyntaxError, ValueError):
-        signals.pass_on()
-        return Fate.UNKNOWN  # The file has been edited since it was loaded.
+    here = set(_blocks_around(handler))
+    if here != {Fate.FATAL}:
+        return Fate.CAUGHT if Fate.CAUGHT in here else Fate.UNKNOWN
+    may_catch = _any_may_catch(frames.outwards(handler.f_back))
     return Fate.UNKNOWN if may_catch or isinstance(error, _PROTOCOL_ERRORS) else Fate.FATAL
 
 
