@@ -26,6 +26,7 @@ OF_THE_JOB = (
     "TORCHELASTIC_ERROR_FILE",
     "GPURUN_REPORT",
     "_GPURUN_GUARD",
+    "_GPURUN_STORE",
 )
 MASKS = ("SigBlk", "SigIgn", "SigCgt", "SigPnd", "ShdPnd", "Umask", "Cpus_allowed_list")
 
@@ -88,7 +89,7 @@ def python_facts():
         ],
         "streams": [describe_stream(each) for each in (sys.stdin, sys.stdout, sys.stderr)],
         "held_stream": witness.STREAM is sys.stderr is sys.__stderr__,
-        "input": [sys.stdin.read(), witness.FILE.readline().decode()],
+        "input": [os.environ["RANK"] == "1" and sys.stdin.read(), witness.FILE.readline().decode()],
         "descriptors": len(os.listdir("/proc/self/fd")),
         "limits": [resource.getrlimit(limit) for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_STACK)],
         "status": [status["Name"], *(status.get(name) for name in MASKS)],

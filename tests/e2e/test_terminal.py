@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import select
 import signal
 import struct
@@ -184,10 +185,11 @@ def test_background_job_stops_for_input_and_reads_after_fg(gpurun, bash):
     bash.expect(PROMPT)
 
 
-def test_pdb_works_on_rank_0_and_shows_the_traceback_first(gpurun, bash):
-    script = """
+@pytest.mark.parametrize("rank", [0, 1])
+def test_pdb_works_on_any_rank_and_shows_the_traceback_first(gpurun, bash, rank):
+    script = f"""
         import os, pdb, traceback
-        if os.environ["RANK"] == "0":
+        if os.environ["RANK"] == "{rank}":
             secret = 6
             try:
                 1 / 0
@@ -213,17 +215,42 @@ def test_echo_comes_back_if_rank_0_dies_with_it_off(gpurun, bash):
 
 
 @pytest.mark.parametrize("pipeline", ["", " 2>&1 | cat"])
-def test_prompt_appears_and_only_rank_0_reads(gpurun, bash, pipeline):
-    script = """
-        import os, sys
-        print("hello", input("Name? ") if os.environ["RANK"] == "0" else repr(sys.stdin.read()))
-    """
-    gpurun.write("ask.py", script)
-    bash.enter(f"gpurun --nproc 2 ask.py{pipeline}")
-    screen = bash.expect("Name? ")
+@pytest.mark.parametrize(("options", "rank"), [("", 0), ("", 1), ("--preload json", 1)])
+def test_any_rank_can_ask_for_input(gpurun, bash, options, rank, pipeline):
+    gpurun.write("ask.py", f"import os\nif os.environ['RANK'] == '{rank}': print('hello', input('Name? '))")
+    bash.enter(f"gpurun --nproc 2 {options} ask.py{pipeline}")
+    bash.expect("Name? ")
     bash.type("Ada\n")
-    screen += bash.expect(PROMPT)
-    assert "hello Ada\n" in screen and "hello ''\n" in screen
+    assert "hello Ada\n" in bash.expect(PROMPT)
+
+
+def test_any_rank_can_read_a_pipe(gpurun, bash):
+    gpurun.write("read.sh", "[ $RANK = 0 ] || { read line; echo $RANK got $line; }")
+    bash.enter("echo this | gpurun --nproc 2 sh read.sh")
+    assert bash.expect(PROMPT) == "1 got this\n"
+
+
+@pytest.mark.torch
+def test_debuggers_get_the_terminal_in_turn(gpurun, bash):
+    script = """
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.breakpoint(rank=1)
+        breakpoint()
+        dist.destroy_process_group()
+    """
+    gpurun.write("debug.py", script)
+    bash.enter("gpurun --nproc 2 debug.py")
+    answers = []
+    for _ in range(3):
+        screen = bash.expect("(Pdb) ")
+        bash.type("p 70 * 100 + __import__('torch').distributed.get_rank()\n")
+        answers += re.findall(r"700\d", bash.expect("(Pdb) "))
+        bash.type("c\n")
+    assert answers in (["7001", "7000", "7001"], ["7001", "7001", "7000"])
+    assert all(named == answers[-1][-1] for named in re.findall(r"rank (\d) has the terminal", screen))
+    bash.expect(PROMPT)
+    assert bash.status() == 0
 
 
 def test_progress_bar_is_redrawn_in_place_while_the_rank_runs(gpurun, bash):
@@ -241,9 +268,9 @@ def test_progress_bar_is_redrawn_in_place_while_the_rank_runs(gpurun, bash):
 def test_ranks_see_a_terminal_only_where_gpurun_has_one(gpurun, bash):
     gpurun.write("probe.sh", "for fd in 0 1 2; do [ -t $fd ] && has=$has$fd; done; echo $RANK:$has")
     bash.enter("gpurun --nproc 2 sh probe.sh")
-    assert sorted(bash.expect(PROMPT).split()) == ["0:012", "1:12"]
+    assert sorted(bash.expect(PROMPT).split()) == ["0:012", "1:012"]
     bash.enter("gpurun --nproc 2 sh probe.sh | cat")
-    assert sorted(bash.expect(PROMPT).split()) == ["0:02", "1:2"]
+    assert sorted(bash.expect(PROMPT).split()) == ["0:02", "1:02"]
 
 
 def test_ranks_follow_the_window_size(gpurun, bash):

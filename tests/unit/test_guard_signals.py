@@ -108,7 +108,7 @@ class Interrupting(Exception):
         ("os.fstat", lambda: core.send({"type": "claim"})),
         ("os.fstat", lambda: core._process.link.close()),
         ("gpurun_guard.core.open_link", lambda: core.connect(claim=False)),
-        ("socket.create_connection", lambda: store.await_listening("env://")),
+        ("socket.create_connection", lambda: store._stays_closed("127.0.0.1", 0)),
         ("os.getcwd", lambda: frames.short_path("train.py")),
         (None, lambda: layout_table.describe(Interrupting())),
         (None, lambda: layout_check.first_use(Interrupting(), communicates=True)),
@@ -118,8 +118,6 @@ class Interrupting(Exception):
 )
 def test_no_except_block_swallows_it(monkeypatch, interrupted, action):
     with monkeypatch.context() as patch, pytest.raises(AlarmError):
-        for name, value in {"RANK": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}.items():
-            patch.setenv(name, value)
         if interrupted:
             patch.setattr(interrupted, interrupt)
         action()

@@ -17,7 +17,7 @@ void progress_warn_if_never_joined(const struct job_view *job, struct actions *a
     AUTO_RANKS alone = {0};
     for (unsigned rank = 0; rank < job->count; rank++) {
         const struct rank_view *view = &job->ranks[rank];
-        if (view->joins > 0 || !view->exited_well)
+        if (view->joins > 0 || view->communicates || !view->exited_well)
             return;
         if (view->had_guard)
             ranks_add(&alone, rank);

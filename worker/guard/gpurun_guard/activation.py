@@ -15,9 +15,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from gpurun_guard import core, loaded_torch, signals, store
+from gpurun_guard import core, loaded_torch, signals, store, store_generations
 
-_FEATURES = ("crash", "layout", "progress", "stacks")
+_FEATURES = ("communication", "crash", "debugger", "layout", "nccl_variables", "progress", "stacks")
 _installed: set[str] = set()
 _hooked = False
 
@@ -46,6 +46,8 @@ def _install_features() -> None:
 
 def _start() -> None:
     core.repeat_warnings()
+    with core.contained(store.WHAT):
+        store.start_keeper()
     _install_features()
     try:
         core.start_thread()
@@ -67,17 +69,16 @@ def _speak_for_rank(claim: bool) -> None:
         raise
 
 
-def _begin_joining(*arguments: object) -> None:
+def _begin_joining(*_: object) -> None:
     _speak_for_rank(claim=True)
     core.begin_joining()
-    if core.active():
-        store.await_listening(*arguments)
 
 
 def _default_group_changed(group: Any) -> None:
     if group is None:
         core.set_joined(False)
         return
+    store_generations.note_joined()
     _speak_for_rank(claim=True)
     job = core.settings()
     backend = loaded_torch.backend_of(group)
@@ -109,6 +110,9 @@ def _hook_torch(c10d: ModuleType) -> bool:
         # around the whole of it, the hooks are not on the stack when it fails or warns.
         _call_after(c10d, "rendezvous", _begin_joining)
         _call_after(c10d, "_update_default_pg", _default_group_changed)
+        with core.contained(store.WHAT):
+            store.hook()
+            store_generations.hook(c10d)
     return _hooked
 
 
@@ -123,6 +127,7 @@ def activate(c10d: ModuleType) -> None:
     if "_GPURUN_GUARD" not in os.environ:
         return
     core.settings()
+    store.note_address()
     if not _hook_torch(c10d):
         if core.connect(claim=False):
             core.step_aside(f"the guard does not understand torch {loaded_torch.version()}")

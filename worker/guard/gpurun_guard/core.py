@@ -95,6 +95,11 @@ def joined() -> bool:
     return active() and _process.joined
 
 
+def supervisor_pid() -> int:
+    """0 if the guard is not active, or is in another pid namespace."""
+    return _process.link.peer if _process.link is not None else 0
+
+
 def guard_thread() -> int | None:
     """The identifier of the guard's thread, to leave it out of sys._current_frames()."""
     return _process.thread

@@ -39,6 +39,15 @@ def encode(message: Message) -> bytes:
     return _HEADER.pack(_MAGIC, _VERSION, len(body), len(message.attachment)) + body + message.attachment
 
 
+def peer_of(connection: socket.SocketType) -> int:
+    """The pid at the other end of a socket, or 0 in another pid namespace. It must be this user's."""
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    pid, user, _ = _CREDENTIALS.unpack(peer)
+    if user != os.geteuid():
+        raise PermissionError("the socket belongs to another user")
+    return int(pid)
+
+
 def open_link(address: str) -> Link:
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as connection:
         connection.settimeout(None)
@@ -46,10 +55,8 @@ def open_link(address: str) -> Link:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
         connection.connect("\0" + address)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, bytes(len(patience)))
-        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        if _CREDENTIALS.unpack(peer)[1] != os.geteuid():
-            raise PermissionError("the job's socket belongs to another user")
-        return Link(connection.detach())
+        peer = peer_of(connection)
+        return Link(connection.detach(), peer)
 
 
 class _Borrowed(socket.SocketType):
@@ -61,7 +68,8 @@ class _Borrowed(socket.SocketType):
 class Link:
     """Any thread may send; one at a time may receive. A broken connection raises OSError."""
 
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, peer: int = 0) -> None:
+        self.peer = peer
         # A bare number, since a socket object would close it when collected, even if the script has
         # closed it and got the same number for a file of its own.
         self.fd = fd

@@ -10,19 +10,13 @@ import stat
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Iterable
+
+from gpurun_guard import orphans
 
 # A thread that has been joined is still listed for a moment.
 _THREAD_PATIENCE_SECONDS = 0.5
 _BAD_FORK = 3
-
-
-def fork() -> int:
-    """From Python 3.12 on, os.fork() warns of threads, even of those that stop for it."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork()
 
 
 def descriptors() -> set[int]:
@@ -41,7 +35,7 @@ def _driver_is_started() -> bool:
 
 def _torch_forbids_forks() -> bool:
     """Only a fork can tell. It also makes OpenBLAS stop its threads, which it starts again when needed."""
-    pid = fork()
+    pid = orphans.fork()
     if pid == 0:
         is_bad = False
         with contextlib.suppress(BaseException):

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
+import contextlib
+import fcntl
 import importlib
 import os
 import select
 import signal
+import termios
 import threading
-import time
 from typing import Any, NamedTuple
 
+from gpurun_guard import orphans
 from gpurun_guard.link import Link, Message, encode
 from gpurun_guard.preload import command, hazards, seeds, streams
 from gpurun_guard.preload.image import Command, Image
-
-_PR_SET_PDEATHSIG = 1
-_POLL_SECONDS = 0.001
 
 
 class Request(NamedTuple):
@@ -52,6 +51,12 @@ def _settle_in(image: Image, request: Request) -> None:
     importlib.invalidate_caches()
 
 
+def _leave_terminal() -> None:
+    """As a cold rank does outside the foreground group, so that reading the terminal does not stop it."""
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
+
+
 def _has_hung_up(link: Link) -> bool:
     poll = select.poll()
     poll.register(link.fd, select.POLLIN)
@@ -61,12 +66,12 @@ def _has_hung_up(link: Link) -> bool:
 def take_over(image: Image, request: Request, parent: int) -> None:
     """Returns as the rank. A ConnectionError means that the worker or its attempt is gone."""
     _settle_in(image, request)
-    while os.getppid() == parent:
-        time.sleep(_POLL_SECONDS)
+    is_adopted = orphans.await_adoption(parent, image.supervisor)
     os.setpgid(0, request.group)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if request.group == 0:
+        _leave_terminal()
     # A Ctrl-C from before this process joined the terminal's group has ended the worker.
-    if os.getppid() != image.supervisor or _has_hung_up(request.worker):
+    if not is_adopted or _has_hung_up(request.worker):
         raise ConnectionError
     supervisor = Link(request.fds[3])
     supervisor.send(encode(Message({"type": "forked", "pid": os.getpid()})))

@@ -11,8 +11,9 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from gpurun_guard import orphans
 from gpurun_guard.link import Link, Message, encode
-from gpurun_guard.preload import Unfit, command, hazards, rank, script, streams, teardown, temporaries
+from gpurun_guard.preload import Unfit, command, rank, script, streams, teardown, temporaries
 from gpurun_guard.preload.image import Image, command_of
 
 # DistributedDataParallel and the optimizers import it when first used, in every rank and attempt.
@@ -100,7 +101,7 @@ class _Preloader:
 
     def _try_more(self, image: Image) -> None:
         """Imports what the user has not asked for in a fork, which serves the workers if all goes well."""
-        pid = hazards.fork()
+        pid = orphans.fork()
         if pid != 0:
             os.waitpid(pid, 0)
             return
@@ -146,14 +147,14 @@ class _Preloader:
             request = self._next_request()
             image.check(request.command, request.cpus)
             temporaries.disown()
-            pid = hazards.fork()
+            pid = orphans.fork()
             if pid == 0:
                 break
             self._middlemen.append(pid)
             _close_all([*request.fds, request.worker.fd])
         middleman = os.getpid()
         rank.take_command(image, request)
-        if hazards.fork() != 0:
+        if orphans.fork() != 0:
             _exit(0)
         try:
             rank.take_over(image, request, middleman)

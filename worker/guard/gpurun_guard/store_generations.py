@@ -1,0 +1,52 @@
+"""Gives each init_process_group keys of its own in the job's store.
+
+The store outlasts a default process group, and torch uses the same keys for the next one. A rank could then
+read the address that another had in the last group, and fail. So the store counts how often each rank has
+joined a world of each size. It does so itself, since the next group may be that of the rank's next script.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from gpurun_guard import signals, store
+
+_joining: list[tuple[Any, str]] = []  # The store and the counter of the init_process_group in progress.
+
+
+def _enter(prefix_store: Any, found: tuple[Any, int, int]) -> tuple[Any, int, int]:
+    shared, rank, world_size = found
+    if not store.is_jobs_port(getattr(shared, "port", None)):
+        return found
+    counter = f"gpurun/joins/{world_size}/{rank}"
+    generation = shared.add(counter, 0)
+    _joining[:] = [(shared, counter)]
+    # The first group has torch's own keys, so that a process without a guard can be a member.
+    size = b"%d" % world_size
+    if generation == 0 and shared.compare_set("gpurun/first_world_size", "", size.decode()) == size:
+        return found
+    return prefix_store(f"gpurun/{world_size}/{generation}", shared), rank, world_size
+
+
+def note_joined() -> None:
+    """A failed init_process_group is not counted, so a rank that tries again meets the late ones."""
+    while _joining:
+        shared, counter = _joining.pop()
+        with signals.suppress(RuntimeError):  # A store that is gone has no stale keys.
+            shared.add(counter, 1)
+
+
+def hook(c10d: ModuleType) -> None:
+    original = c10d.rendezvous
+    enter = functools.partial(_enter, c10d.PrefixStore)
+
+    @functools.wraps(original)
+    def rendezvous(*arguments: Any, **keywords: Any) -> Iterator[tuple[Any, int, int]]:
+        _joining.clear()
+        # Unlike a generator, map has no frame on the stack while torch connects.
+        return map(enter, original(*arguments, **keywords))
+
+    vars(c10d)["rendezvous"] = rendezvous
