@@ -76,6 +76,8 @@ void rank_environment(const struct plan *plan, const struct attempt *attempt, un
     unsigned host_size = placement_host_size(settings, plan->local_size);
     struct group group =
         plan->membership ? placement_group(settings, plan->membership) : (struct group){.count = 1};
+    struct role_share role =
+        plan->membership ? plan->membership->role : (struct role_share){.size = plan->world_size};
     const struct {
         const char *name;
         unsigned value;
@@ -86,8 +88,8 @@ void rank_environment(const struct plan *plan, const struct attempt *attempt, un
         {"LOCAL_WORLD_SIZE", host_size},
         {"GROUP_RANK", group.rank},
         {"GROUP_WORLD_SIZE", group.count},
-        {"ROLE_RANK", plan->first_rank + local_rank},
-        {"ROLE_WORLD_SIZE", plan->world_size},
+        {"ROLE_RANK", role.first_rank + local_rank},
+        {"ROLE_WORLD_SIZE", role.size},
         {"MASTER_PORT", (unsigned)attempt->master_port},
         {"TORCHELASTIC_RESTART_COUNT", plan->membership ? plan->membership->restarts : attempt->number},
         {"TORCHELASTIC_MAX_RESTARTS", settings->max_restarts},
