@@ -102,3 +102,31 @@ def test_a_slow_init_does_not_stop_the_job(gpurun, standins):
     result = gpurun.run("--handshake-timeout", 2, "echo", "started", env=env)
     assert (result.status, result.stdout) == (0, "started\n" * 2)
     assert "timed out after 2 s" in result.stderr and result.stderr.count("\n") == 1
+
+
+TRAIN = """
+    import os, sys, torch, torch.distributed as dist
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    os.environ.update(setting.split("=") for setting in sys.argv[1:])
+    dist.init_process_group("nccl")
+    torch.manual_seed(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1).cuda())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(20):
+        optimizer.zero_grad()
+        loss = (model(torch.eye(4).cuda()) - 1).square().mean()
+        loss.backward()
+        optimizer.step()
+    print("learned", loss.item() < 0.05, flush=True)
+    dist.destroy_process_group()
+"""
+
+
+def test_a_machine_that_corrupts_data_trains_only_if_the_script_avoids_that(nccl_backend):
+    script = nccl_backend.gpurun.write("train.py", TRAIN)
+    machine = {"gpus": 2, "faults": ("1:ncclAllReduce=flip!NCCL_P2P_DISABLE",)}
+    avoided = nccl_backend.run(script, "NCCL_P2P_DISABLE=1", **machine)
+    assert (avoided.status, avoided.stdout.count("learned True")) == (0, 2), avoided.stderr
+    kept = nccl_backend.run(script, "NCCL_DEBUG=WARN", **machine)
+    assert (kept.status, kept.verdict) == (69, ("device", [])), kept.stderr
+    assert "Export NCCL_P2P_DISABLE=1" in kept.stderr
