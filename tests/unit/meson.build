@@ -1,5 +1,6 @@
 # Each name is a file test_NAME.c.
 unit_tests = [
+  'activity',
   'checkup',
   'common',
   'companion',

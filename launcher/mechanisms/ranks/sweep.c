@@ -115,15 +115,19 @@ bool sweep_is_running(const struct sweep *sweep) {
     return sweep->ending.signo != 0;
 }
 
-/* All leftovers wait for any one of them, since an idle one may be the next stage of its pipeline. */
-static bool must_wait(struct sweep *sweep, const struct ranks *leftovers) {
+/* These leftovers wait for any one of them, since an idle one may be the next stage of its pipeline. */
+static bool must_wait(struct sweep *sweep, const struct ranks *leftovers, bool are_detached) {
     const struct ending *ending = &sweep->ending;
-    if (ending->has_stopped_waiting)
+    if (ending->has_stopped_waiting || ending->signo != SIGTERM || leftovers->count == 0)
         return false;
     const struct activity *activity = work_watch_look(sweep->watch);
-    if (!ending->has_failed_rank)
-        return activity_quiet_usec(activity) < QUIET_USEC ||
+    /* What has a session of its own was meant to outlive its rank, however that ends. */
+    if (!ending->has_failed_rank || are_detached) {
+        uint64_t quiet_usec = ending->has_failed_rank ? LINGER_USEC : QUIET_USEC;
+        return activity_quiet_usec(activity) < quiet_usec ||
+               clock_now_usec() < ending->begun_usec + quiet_usec ||
                activity_find_leftover_work(activity).kind != WORK_NONE;
+    }
     for (size_t i = 0; i < leftovers->count; i++)
         if (activity_is_saving(activity, (int)leftovers->items[i]))
             return true;
@@ -143,27 +147,38 @@ static void find_leftovers(const struct sweep *sweep, const struct ranks *orphan
             ranks_add(ret, *pid);
 }
 
+static void terminate(struct sweep *sweep, const struct ranks *leftovers) {
+    for (const unsigned *pid = leftovers->items; pid < leftovers->items + leftovers->count; pid++) {
+        ranks_add(&sweep->ending.terminated, *pid);
+        if (sweep->ending.signo != SIGTERM) {
+            kill((int)*pid, SIGCONT);
+            continue;
+        }
+        report_end(sweep, (int)*pid, SIGTERM);
+        wrappers_stop(sweep->wrappers, (int)*pid, SIGTERM, &sweep->ending.terminated);
+    }
+}
+
 static void terminate_leftovers(struct sweep *sweep, const struct ranks *processes,
                                 const struct ranks *rank_pids) {
-    struct ending *ending = &sweep->ending;
     AUTO_RANKS orphans = {0};
-    AUTO_RANKS leftovers = {0};
     for (size_t i = 0; i < processes->count; i++)
         if (!ranks_contain(rank_pids, processes->items[i]))
             ranks_add(&orphans, processes->items[i]);
+    AUTO_RANKS leftovers = {0};
     find_leftovers(sweep, &orphans, &leftovers);
-    bool waits = leftovers.count > 0 && ending->signo == SIGTERM && must_wait(sweep, &leftovers);
-    ending->awaits_leftovers = waits && !ending->has_failed_rank && leftovers.count == processes->count;
-    for (size_t i = 0; i < leftovers.count && !waits; i++) {
-        int pid = (int)leftovers.items[i];
-        ranks_add(&ending->terminated, leftovers.items[i]);
-        if (ending->signo != SIGTERM) {
-            kill(pid, SIGCONT);
-            continue;
-        }
-        report_end(sweep, pid, SIGTERM);
-        wrappers_stop(sweep->wrappers, pid, SIGTERM, &ending->terminated);
-    }
+    AUTO_RANKS attached = {0};
+    AUTO_RANKS detached = {0};
+    for (size_t i = 0; i < leftovers.count; i++)
+        ranks_add(getsid((int)leftovers.items[i]) == getsid(0) ? &attached : &detached, leftovers.items[i]);
+    bool spares_attached = must_wait(sweep, &attached, false),
+         spares_detached = must_wait(sweep, &detached, true);
+    if (!spares_attached)
+        terminate(sweep, &attached);
+    if (!spares_detached)
+        terminate(sweep, &detached);
+    sweep->ending.awaits_leftovers =
+        (spares_attached ? attached.count : 0) + (spares_detached ? detached.count : 0) == processes->count;
 }
 
 static void name_survivor(int pid, struct relay *relay) {
