@@ -61,8 +61,10 @@ def run_seed(root, patience, seed):
     counts += [("hardships", scenario.hardship), ("outputs", scenario.output)]
     counts += [
         ("endpoints", scenario.endpoint),
+        ("work", scenario.work),
         ("ranks", "preloaded" if scenario.preloads else scenario.language),
     ]
+    counts += [("saves", note[0]) for note in history.notes if note[0] in ("saving", "saved")]
     for hit in history.hits:
         counts += [("blows", f"{hit.blow.action} {hit.blow.target}".strip()), ("phases hit", hit.phase)]
     return seed, faults, describe(scenario, history, faults), counts

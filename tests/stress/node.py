@@ -9,9 +9,11 @@ import sys
 import surroundings
 from descendants import Process
 from harness import FOREIGN_PREFIXES
+from scenario import LONG_STALL
 
 GRACE = "0.15"
 JOIN_SECONDS = 2
+HANDSHAKE_SECONDS = 3
 NOT_INHERITED = (
     *FOREIGN_PREFIXES,
     "NOTIFY_SOCKET",
@@ -25,7 +27,11 @@ NOT_INHERITED = (
 
 
 def options_of(scenario, number, kit):
-    options = ["--nproc", scenario.nproc, "--max-restarts", scenario.max_restarts, "--grace", GRACE]
+    options = ["--nproc", scenario.nproc, "--max-restarts", scenario.max_restarts]
+    if scenario.work == "none":
+        options += ["--grace", GRACE]
+    if scenario.has_tight_handshake:
+        options += ["--handshake-timeout", HANDSHAKE_SECONDS]
     if scenario.handshake in ("layout", "mismatch"):
         options += ["--layout-cmd", f"exec {kit}/rank.sh layout"]
     else:
@@ -62,6 +68,8 @@ def environment_of(scenario, kit, directory):
         CHAOS_HANDSHAKE=scenario.handshake,
         CHAOS_ON_STOP=scenario.on_stop,
         CHAOS_LEFTOVER=scenario.leftover,
+        CHAOS_WORK=scenario.work,
+        CHAOS_SAVES=str(directory / "saves"),
         CHAOS_CHATTER=scenario.chatter,
     )
     if scenario.has_token:
@@ -83,16 +91,24 @@ class Node:
         self.disk = directory / "disk" / f"node{number}"
         self.sound_disk = directory / f"node{number}"
         self.report_path = (self.disk if scenario.has_report_on_disk else self.sound_disk) / "report.json"
+        report, logs, state = self.report_path, self.disk / "logs", self.disk / "state"
+        if scenario.hardship == "stall":
+            slow_disk, backing = (directory / "slow" / name / f"node{number}" for name in ("disk", "backing"))
+            backing.mkdir()
+            state = slow_disk / "state"
+            if scenario.severity < LONG_STALL:
+                logs = slow_disk / "logs"
+                report, self.report_path = slow_disk / "report.json", backing / "report.json"
         self.reader, self.places = None, places
         (self.disk / "tmp").mkdir(parents=True)
         self.sound_disk.mkdir()
 
-        options = [*options_of(scenario, number, kit), *shared_options, "--report", self.report_path]
+        options = [*options_of(scenario, number, kit), *shared_options, "--report", report]
         if scenario.tees:
-            options += ["--tee", 3, "--log-dir", self.disk / "logs"]
+            options += ["--tee", 3, "--log-dir", logs]
         program = kit / ("rank.sh" if scenario.language == "sh" else "rank.py")
         environment = environment_of(scenario, kit, directory)
-        environment.update(TMPDIR=str(self.disk / "tmp"), XDG_STATE_HOME=str(self.disk / "state"))
+        environment.update(TMPDIR=str(self.disk / "tmp"), XDG_STATE_HOME=str(state))
         out, err = self.open_output()
         self.command = subprocess.Popen(
             [str(word) for word in (kit / "gpurun", *options, program)],
@@ -174,6 +190,10 @@ class Node:
         """None if gpurun had nowhere to say things."""
         path = self.sound_disk / "stderr"
         return path.read_text(errors="replace") if path.exists() else None
+
+    def stdout_size(self):
+        path = self.disk / "stdout"
+        return path.stat().st_size if path.exists() else 0
 
     def report(self):
         return json.loads(self.report_path.read_text()) if self.report_path.exists() else None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from scenario import GPURUN, STOP_SIGNALS
 
+CHATTER_BYTES = {"none": 0, "line": 7, "unfinished": 13, "flood": 8 * 40001}
 ROLES = ("culprit", "victim", "stopped", "done")
 
 
@@ -32,6 +33,7 @@ class Ending:
     status: int  # Negative for a death by signal.
     report: dict
     stderr: str
+    stdout_size: int = 0  # If it is a file.
 
 
 @dataclass
@@ -77,6 +79,11 @@ class History:
         latest = self.latest_attempt()
         is_struck = any(hit.is_sure and hit.attempt >= latest for hit in self.signals(("rank", "worker")))
         return latest >= 0 and not is_struck and not scenario.failures[latest]
+
+
+def may_lose_output(scenario, history):
+    is_cramped = history.has("fill") or scenario.hardship == "file_size"
+    return scenario.chatter != "none" and (scenario.output == "full" or is_cramped)
 
 
 def failures_of(scenario, history, attempt):
@@ -127,8 +134,8 @@ def verdicts_of(scenario, history, attempt):
     finished = {rank for moment, number, rank in history.notes if (moment, number) == ("done", attempt)}
     if len(finished) == scenario.world_size:
         verdicts.add((0, None))
-    if stops and (scenario.on_stop == "save" or len(finished) == scenario.world_size):
-        verdicts.add((0, "interrupted"))
+    if may_lose_output(scenario, history):
+        verdicts.add((1, "output"))
     if scenario.handshake == "mismatch":
         verdicts.add((65, "layout"))
     if scenario.handshake in ("layout", "mismatch") and history.signals(["helper"]):
@@ -198,11 +205,74 @@ def is_refusal(scenario, history, ending):
     is_cramped = scenario.hardship == "files" or history.has("fill")
     # The workers' briefing is a memory file, which RLIMIT_FSIZE limits too.
     is_unbriefed = scenario.hardship == "file_size" and scenario.severity <= 1000
+    # Like any program, it dies of writing its reason to a reader that has gone.
+    if ending.status == -signal.SIGPIPE and history.has("hang-up"):
+        return is_cramped or is_unbriefed
     return -ending.status in early or (ending.status, True) in ((2, is_cramped), (125, is_unbriefed))
+
+
+def check_success(scenario, history, ending):
+    """Status 0 means that every rank ran to its end, and that its output is where it was sent."""
+    finished = {
+        rank
+        for moment, number, rank in history.notes
+        if (moment, number) == ("done", history.latest_attempt())
+    }
+    if len(finished) < scenario.world_size:
+        yield "the status is 0, though not every rank ran to its end"
+    # With --tee, the log file has the output.
+    is_only_copy = scenario.output in ("file", "full") and not scenario.tees
+    if is_only_copy and ending.stdout_size < CHATTER_BYTES[scenario.chatter] * scenario.nproc:
+        yield "the status is 0, though output is lost"
+    saved = {
+        rank
+        for moment, number, rank in history.notes
+        if (moment, number) == ("saved", history.latest_attempt())
+    }
+    if (
+        scenario.work == "upload"
+        and saved != finished
+        and not history.has("starve")
+        and not history.signals(GPURUN, [signal.SIGKILL])
+    ):
+        yield "the status is 0, though an upload has not ended"
+
+
+def may_cut_save(scenario, history, attempt, rank):
+    """Whether a blow allows that the rank's save, or its upload, did not end."""
+    stops = history.signals(GPURUN, STOP_SIGNALS)
+    kills = [
+        hit for hit in history.signals(GPURUN, [signal.SIGKILL]) if hit.blow.node == rank // scenario.nproc
+    ]
+    deaths = [hit for hit in history.signals(("rank", "worker")) if hit.attempt == attempt]
+    # Without descriptors the supervisor cannot see what is being written.
+    if kills or history.has("starve") or any(hit.rank == rank for hit in deaths):
+        return True
+    if any(way[0] == 128 + signal.SIGUSR1 for way in failures_of(scenario, history, attempt)):
+        return True
+    if scenario.work == "handler":
+        # SIGINT kills a job that is stopping already.
+        has_other_cause = len(stops) > 1 or failures_of(scenario, history, attempt) or history.has("hang-up")
+        has_other_cause = (
+            has_other_cause or may_lose_output(scenario, history) or may_miss_node(scenario, history)
+        )
+        return any(hit.blow.signo == signal.SIGINT for hit in stops) and bool(has_other_cause)
+    # A save may begin in the very moment of a stop.
+    is_early = any(hit.ready_attempt < attempt for hit in deaths + history.signals(GPURUN, [signal.SIGKILL]))
+    return bool(stops) or history.has("hang-up") or (scenario.work == "midway" and is_early)
+
+
+def check_saves(scenario, history):
+    for moment, attempt, rank in history.notes:
+        is_cut_off = moment == "saving" and ("saved", attempt, rank) not in history.notes
+        if is_cut_off and not may_cut_save(scenario, history, attempt, rank):
+            yield f"the save of rank {rank} in attempt {attempt} was cut off"
 
 
 def check_ending(scenario, history, node, ending):
     report, stderr = ending.report, ending.stderr
+    if ending.status == 0:
+        yield from check_success(scenario, history, ending)
     if stderr and ("Sanitizer" in stderr or "runtime error:" in stderr):
         yield "a sanitizer wrote to standard error"
     if not report and is_refusal(scenario, history, ending):
@@ -255,9 +325,9 @@ def check_events(scenario, history):
 
 def judge(scenario, history):
     """Returns what is wrong, a line for each fault."""
-    faults = list(history.faults)
+    faults = [*history.faults, *check_saves(scenario, history)]
     for attempt in range(history.latest_attempt()):
-        if not failures_of(scenario, history, attempt):
+        if not failures_of(scenario, history, attempt) and not may_lose_output(scenario, history):
             faults.append(f"attempt {attempt} was restarted, though nothing had failed")
     if scenario.handshake == "mismatch" and history.has_reached("up", 0):
         faults.append("a rank ran, though the layouts differ")

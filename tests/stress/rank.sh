@@ -1,11 +1,33 @@
 #!/bin/sh
 # A rank of the chaos run, which does as the CHAOS_ variables say. rank.py is its twin.
-# It forks only for a leftover, so that a low process limit hits gpurun alone.
+# It forks only for a leftover or a save, so that a low process limit hits gpurun alone.
 
 note() {
     echo "$1 $TORCHELASTIC_RESTART_COUNT $RANK $$ $TORCHELASTIC_ERROR_FILE" >>"$CHAOS_JOURNAL"
 }
 
+save=$CHAOS_SAVES/$TORCHELASTIC_RESTART_COUNT.$RANK
+
+begin_save() {
+    exec 3>"$save"
+    printf '%131072s' '' >&3
+    note saving
+}
+
+end_save() {
+    for _ in 1 2 3 4 5 6 7; do
+        sleep 0.1
+        printf '%32768s' '' >&3
+    done
+    exec 3>&-
+    note saved
+}
+
+if [ "$1" = upload ]; then
+    begin_save
+    end_save
+    exit
+fi
 if [ "$1" = layout ]; then
     note layout
     [ "$CHAOS_HANDSHAKE$RANK" = mismatch1 ] && size=5 || size=4
@@ -19,11 +41,25 @@ save) trap 'exit 0' TERM INT HUP QUIT ;;
 fail) trap 'exit 9' TERM INT HUP QUIT ;;
 ignore) trap '' TERM INT HUP QUIT ;;
 esac
+[ "$CHAOS_WORK" = handler ] && trap 'trap "" TERM INT HUP QUIT; begin_save; end_save; exit 0' TERM INT HUP QUIT
 case $CHAOS_LEFTOVER in
 child) sleep 600 & ;;
 daemon) (trap '' TERM && exec setsid sleep 600) & ;;
 esac
-note up
+case "$CHAOS_WORK $RANK: $CHAOS_FAILURES " in
+*" $TORCHELASTIC_RESTART_COUNT:0:"*) note up ;;
+"midway 0:"*)
+    begin_save
+    note up
+    end_save
+    ;;
+midway*)
+    until [ -s "$CHAOS_SAVES/$TORCHELASTIC_RESTART_COUNT.0" ]; do sleep 0.01; done
+    sleep 0.05
+    note up
+    ;;
+*) note up ;;
+esac
 
 case $CHAOS_CHATTER in
 line) echo "rank $RANK" && echo "rank $RANK" >&2 ;;
@@ -47,4 +83,5 @@ case " $CHAOS_FAILURES " in
     ;;
 esac
 until read -r _ <"$CHAOS_GATE"; do :; done
+[ "$CHAOS_WORK" = upload ] && setsid -f "$0" upload
 note "done"

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 NODE_COUNTS = (1, 1, 1, 1, 1, 2, 2, 3)
 GPURUN = ("guardian", "group", "supervisor")
+EARLY = ("launch", "supervisor", "worker", "layout")
+LONG_STALL = 8000
 FAILURES = ("exit", "crash", "raise")
 # Of gpurun's budget, for which it refuses a job at the start.
 FILES_PER_RANK, FILES_SPARE = 7, 32
@@ -46,6 +48,9 @@ class Scenario:
     is_gated: bool = True
     on_stop: str = "die"
     leftover: str = "none"
+    # Work that the default grace must spare: a stop handler's save, one that rank 0 is in the middle of, or
+    # an upload that each rank leaves behind.
+    work: str = "none"
     chatter: str = "line"
     output: str = "file"
     tees: bool = False
@@ -59,6 +64,12 @@ class Scenario:
     @property
     def world_size(self):
         return self.nodes * self.nproc
+
+    @property
+    def has_tight_handshake(self):
+        """Whether the supervisor is frozen for longer than --handshake-timeout."""
+        is_quick = self.nodes == 1 and self.language == "sh" and self.handshake != "nccl"
+        return is_quick and any(blow.action == "freeze" and blow.moment in EARLY for blow in self.blows)
 
     @property
     def may_lose_node(self):
@@ -86,7 +97,7 @@ def draw_failures(dice, scenario):
 
 
 def draw_hardship(dice, scenario):
-    scenario.hardship = weighted(dice, none=12, disk=3, inodes=1, file_size=1, files=2, processes=2)
+    scenario.hardship = weighted(dice, none=12, disk=3, inodes=1, file_size=1, files=2, processes=2, stall=3)
     scenario.has_report_on_disk = dice.random() < 0.5
     if scenario.hardship == "files":
         scenario.severity = scenario.nproc * FILES_PER_RANK + FILES_SPARE + dice.randint(-2, 12)
@@ -94,11 +105,22 @@ def draw_hardship(dice, scenario):
         scenario.severity = dice.choice((0, 100, 1000, 1000, 5000))
         # The stand-in for NCCL writes a file of its own.
         scenario.handshake = scenario.handshake.replace("nccl", "host")
+    elif scenario.hardship == "stall":
+        # In milliseconds. gpurun has to give up on the longest, which hits only the kept logs.
+        scenario.severity = dice.choice((100, 400, 400, 1000, LONG_STALL))
     elif scenario.hardship == "processes":
         scenario.severity = dice.randint(1, 6 + scenario.nproc)
         # Only gpurun may run short, or any status would be right.
         scenario.language, scenario.leftover, scenario.preloads = "sh", "none", False
         scenario.handshake = dice.choice(("host", "off"))
+
+
+def draw_work(dice, scenario):
+    if scenario.hardship in ("none", "stall"):
+        scenario.work = weighted(dice, none=14, handler=3, midway=1, upload=2)
+    if scenario.work != "none":
+        # What ignores SIGTERM would take all of the default grace.
+        scenario.on_stop, scenario.leftover = "save" if scenario.work == "handler" else "die", "none"
 
 
 def moments_of(scenario):
@@ -121,7 +143,7 @@ def moments_of(scenario):
 def draw_action(dice, scenario):
     """Returns an action, its target and its signal."""
     kind = weighted(
-        dice, stop=6, notify=2, rank=4, worker=2, helper=2, gpurun=4, pause=2, suspend=1, starve=2
+        dice, stop=6, notify=2, rank=4, worker=2, helper=2, gpurun=4, pause=2, freeze=2, suspend=1, starve=2
     )
     if (scenario.preloads or scenario.endpoint != "none") and dice.random() < 0.2:
         return "signal", "companion", signal.SIGKILL
@@ -136,6 +158,8 @@ def draw_action(dice, scenario):
         return "signal", weighted(dice, guardian=2, group=1, supervisor=3), signal.SIGKILL
     if kind == "pause":
         return "pause", dice.choice(("guardian", "supervisor", "rank", "worker")), signal.SIGSTOP
+    if kind == "freeze":
+        return "freeze", "supervisor", signal.SIGSTOP
     if kind == "suspend":
         return "pause", "guardian", signal.SIGTSTP
     return "starve", "supervisor", 0
@@ -149,6 +173,8 @@ def draw_blows(dice, scenario):
         actions.remove(extra)
     if scenario.hardship in ("disk", "inodes"):
         actions.append(("fill", "", 0))
+    if scenario.hardship == "stall":
+        actions.append(("stall", "", 0))
     if scenario.output == "leaving":
         actions.append(("hang-up", "", 0))
     dice.shuffle(actions)
@@ -197,5 +223,6 @@ def draw(seed):
         scenario.nproc = max(scenario.nproc, 2)
     scenario.failures = draw_failures(dice, scenario)
     draw_hardship(dice, scenario)
+    draw_work(dice, scenario)
     scenario.blows = draw_blows(dice, scenario)
     return scenario

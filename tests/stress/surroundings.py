@@ -7,6 +7,9 @@ import resource
 import shutil
 import signal
 import sys
+from types import SimpleNamespace
+
+from slow_disk import SlowDisk
 
 PR_SET_CHILD_SUBREAPER = 36
 CLONE_NEWNS = 0x20000
@@ -36,17 +39,33 @@ def enter():
 def can_impose(hardship):
     if hardship in ("disk", "inodes"):
         return has_own_mounts
+    if hardship == "stall":
+        return has_own_mounts and os.path.exists("/dev/fuse")
     return hardship != "processes" or os.geteuid() == 0
 
 
 @contextlib.contextmanager
-def small_disk(path):
-    if libc.mount(b"chaos", bytes(path), b"tmpfs", 0, DISK_OPTIONS) != 0:
-        raise OSError(ctypes.get_errno(), f"cannot mount a tmpfs on {path}")
+def mounted(path, kind, options):
+    if libc.mount(b"chaos", bytes(path), kind.encode(), 0, options) != 0:
+        raise OSError(ctypes.get_errno(), f"cannot mount a {kind} on {path}")
     try:
         yield
     finally:
         libc.umount2(bytes(path), MNT_DETACH)
+
+
+def small_disk(path):
+    return mounted(path, "tmpfs", DISK_OPTIONS)
+
+
+@contextlib.contextmanager
+def slow_disk(directory):
+    """Yields a SlowDisk at `directory`/disk."""
+    directory.mkdir()
+    disk = SlowDisk(SimpleNamespace(directory=directory))
+    options = b"fd=%d,rootmode=40000,user_id=0,group_id=0" % disk.fd
+    with contextlib.closing(disk), mounted(disk.path, "fuse", options):
+        yield disk
 
 
 def fill(disk, hardship):

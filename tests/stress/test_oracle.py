@@ -59,6 +59,36 @@ def test_only_a_node_whose_supervisor_was_killed_may_be_an_attempt_behind(attemp
     assert (judge(scenario, history) == []) == is_right
 
 
+def test_a_save_that_is_cut_off_is_a_fault_unless_its_own_rank_was_killed():
+    scenario, history = killed_rank()
+    scenario.work = "handler"
+    history.notes.append(("saving", 0, 1))
+    assert judge(scenario, history) == []
+    history.notes.append(("saving", 0, 0))
+    assert judge(scenario, history) == ["the save of rank 0 in attempt 0 was cut off"]
+    history.notes.append(("saved", 0, 0))
+    assert judge(scenario, history) == []
+
+
+@pytest.mark.parametrize(
+    ("moment", "stdout_size", "fault"),
+    [("done", 7, ""), ("saved", 7, "not every rank ran to its end"), ("done", 6, "output is lost")],
+)
+def test_a_false_0_is_a_fault(moment, stdout_size, fault):
+    report = {
+        "format": 1,
+        "status": "succeeded",
+        "exit_code": 0,
+        "world_size": 1,
+        "attempt": 0,
+        "cause": None,
+    }
+    report["ranks"] = [{"rank": 0, "role": "done", "exit_code": 0, "signal": None}]
+    history = History(notes=[("up", 0, 0), (moment, 0, 0)], endings=[Ending(0, report, "", stdout_size)])
+    faults = judge(Scenario(0, failures=[{}]), history)
+    assert fault in faults[0] if fault else faults == []
+
+
 def test_ranks_are_not_let_go_after_a_deadly_blow():
     scenario, history = killed_rank()
     assert not history.may_succeed(scenario)

@@ -12,13 +12,16 @@ import descendants
 import endpoint
 import surroundings
 from harness import reserved_port
-from node import Node
+from node import HANDSHAKE_SECONDS, Node
 from oracle import Ending, History, Hit
 
 # A blow whose moment an earlier blow or a limit has prevented falls after this long anyway.
 FIRST_MOMENT_SECONDS, LATER_MOMENT_SECONDS = 3, 0.3
 TARGET_SECONDS = 0.1
 PAUSE_SECONDS = 0.05
+# Longer than the grace, and than the waits for a signal's second copy.
+FREEZE_SECONDS = 0.6
+EVERY_FUSE_REQUEST = range(64)
 POLL_SECONDS = 0.001
 LOOK_SECONDS = 1
 
@@ -38,6 +41,8 @@ class Trial:
     options: list = field(default_factory=list)
     places: dict = field(default_factory=dict)  # The rank and attempt of each pid that has written a note.
     paused: list = field(default_factory=list)
+    slow_disk: object = None
+    stall_end: float = 0
     passing_directories: set = field(default_factory=set)
     traced_pids: set = field(default_factory=set)
     unread: set = field(default_factory=set)  # The numbers of the nodes whose output nobody takes.
@@ -65,6 +70,9 @@ class Trial:
         (self.directory / "disk").mkdir(parents=True)
         if self.scenario.hardship in ("disk", "inodes"):
             stack.enter_context(surroundings.small_disk(self.directory / "disk"))
+        if self.scenario.hardship == "stall":
+            self.slow_disk = stack.enter_context(surroundings.slow_disk(self.directory / "slow"))
+        (self.directory / "saves").mkdir()
         self.journal, self.gate = (self.open_fifo(name, stack) for name in ("journal", "gate"))
         self.unread = set(range(self.scenario.nodes if self.scenario.output == "stalled" else 0))
         if self.scenario.endpoint != "none":
@@ -95,7 +103,13 @@ class Trial:
         self.open_gate()
         self.wait(lambda: False)
 
-        if not any(node.command.wait() < 0 for node in self.nodes) and (left := descendants.living()):
+        # A thread that gpurun has given up on keeps its process until the disk answers.
+        was_stalled = self.end_stall()
+        if (
+            not was_stalled
+            and not any(node.command.wait() < 0 for node in self.nodes)
+            and (left := descendants.living())
+        ):
             history.faults.append("processes outlived gpurun: " + ", ".join(map(str, left)))
         while descendants.living() and not history.faults:
             self.attend(10 * POLL_SECONDS)
@@ -154,9 +168,13 @@ class Trial:
         end = time.monotonic() + seconds
         while not (value := condition()):
             self.resume_paused()
+            if self.stall_left() <= 0:
+                self.end_stall()
             if self.is_over() or time.monotonic() >= end:
                 return None
-            self.attend(min(end - time.monotonic(), POLL_SECONDS if self.paused else poll))
+            self.attend(
+                min(end - time.monotonic(), POLL_SECONDS if self.paused else min(poll, self.stall_left()))
+            )
         return value
 
     def deliver(self, blow):
@@ -171,6 +189,9 @@ class Trial:
 
         if blow.action == "fill":
             surroundings.fill(self.directory / "disk", self.scenario.hardship)
+        elif blow.action == "stall":
+            self.slow_disk.hang(*EVERY_FUSE_REQUEST)
+            self.stall_end = time.monotonic() + self.scenario.severity / 1000
         elif blow.action == "hang-up":
             node.close_reader()
         if not blow.target:
@@ -203,8 +224,23 @@ class Trial:
             has_landed = process.send(blow.signo)
         if has_landed:
             self.history.hits.append(hit)
-        if has_landed and blow.action == "pause":
-            self.paused.append((process, blow.signo, time.monotonic() + PAUSE_SECONDS))
+        if has_landed and blow.action in ("pause", "freeze"):
+            self.paused.append((process, blow.signo, time.monotonic() + self.length_of(blow)))
+
+    def length_of(self, pause):
+        if pause.action == "pause":
+            return PAUSE_SECONDS
+        return FREEZE_SECONDS + HANDSHAKE_SECONDS * self.scenario.has_tight_handshake
+
+    def stall_left(self):
+        return self.stall_end - time.monotonic() if self.stall_end else float("inf")
+
+    def end_stall(self):
+        """Returns whether there was one."""
+        was_stalled, self.stall_end = self.stall_end > 0, 0
+        if was_stalled:
+            self.slow_disk.resume()
+        return was_stalled
 
     def resume_paused(self):
         """Returns whether nothing is paused any more."""
@@ -227,6 +263,7 @@ class Trial:
         return {"up": "running", "fail": "failing", "done": "end"}[moment]
 
     def end_everything(self):
+        self.end_stall()
         while left := descendants.living():
             for process in left:
                 process.send(signal.SIGKILL)
@@ -238,10 +275,10 @@ class Trial:
 
     def ending_of(self, node):
         try:
-            return Ending(node.command.returncode, node.report(), node.stderr())
+            return Ending(node.command.returncode, node.report(), node.stderr(), node.stdout_size())
         except ValueError as error:
             self.history.faults.append(f"the report of node {node.number} is not JSON: {error}")
-            return Ending(node.command.returncode, None, node.stderr())
+            return Ending(node.command.returncode, None, node.stderr(), node.stdout_size())
 
     def look_for_remains(self):
         faults = self.history.faults
@@ -252,7 +289,12 @@ class Trial:
                 faults.append(f"a sanitizer reported:\n{text[:3000]}")
         remains = [path for path in self.passing_directories if path.exists()]
         remains += [
-            path for path in self.directory.rglob("*") if path.is_socket() or path.name.startswith(".")
+            path
+            for folder in self.directory.iterdir()
+            # An unfinished file on a disk that hung cannot be helped.
+            if folder.name != "slow"
+            for path in (folder, *folder.rglob("*"))
+            if path.is_socket() or path.name.startswith(".")
         ]
         for node in self.nodes:
             # Kept logs go there when the state directory is full.
