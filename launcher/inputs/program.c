@@ -14,6 +14,7 @@
 #include "common/text.h"
 #include "common/unicode.h"
 #include "launcher/inputs/options/command_table.h"
+#include "launcher/inputs/options/secrets.h"
 #include "worker/guard/location.h"
 
 static bool is_executable(const char *path) {
@@ -214,8 +215,11 @@ int program_resolve(const struct settings *settings, struct program *ret, struct
     }
 
     ret->script = locate(name, settings->no_python && !settings->run_path, failure);
-    if (!ret->script)
+    if (!ret->script) {
+        /* A variable that was meant for the shell, as in `gpurun HF_TOKEN=... python`. */
+        secrets_erase(&settings->secrets, failure->text, strlen(failure->text));
         return -1;
+    }
     if (settings->layout_output && (text_ends_with(name, ".json") || text_ends_with(name, ".safetensors")))
         return FAIL(failure, STATUS_USAGE, "%s is not a script; did you mean gpurun layout --diff?", name);
     if (runs_under_python(settings, ret->script)) {

@@ -15,6 +15,7 @@ from trials import private_launcher, run_all
 
 NOTICE_SECONDS = 30
 BORNE_SECONDS = 10
+LONG_PAUSE_SECONDS = 60
 HOLD = ("sh", "-c", "echo up; until [ -e release ]; do sleep 0.5; done")
 
 
@@ -35,11 +36,6 @@ def survival(launcher, jobs):
 def partition(_launcher, hosts, jobs):
     hosts[1].cut_off()
     return seconds_to_loss(jobs)
-
-
-def frozen_node(_launcher, _hosts, jobs):
-    os.kill(supervisor_of(jobs[1]), signal.SIGSTOP)
-    return seconds_to_loss(jobs[:1])
 
 
 def outage(launcher, hosts, jobs):
@@ -81,10 +77,9 @@ def quiet(launcher, _hosts, jobs):
 FAULTS = {
     "None": quiet,
     "A partition": partition,
-    "A frozen node": frozen_node,
     f"An outage of {BORNE_SECONDS} s": outage,
-    f"The head pauses for {BORNE_SECONDS} s": pause([0], BORNE_SECONDS),
-    f"The other node pauses for {BORNE_SECONDS} s": pause([1], BORNE_SECONDS),
+    f"The head pauses for {LONG_PAUSE_SECONDS} s": pause([0], LONG_PAUSE_SECONDS),
+    f"The other node pauses for {LONG_PAUSE_SECONDS} s": pause([1], LONG_PAUSE_SECONDS),
     f"Both pause for {NOTICE_SECONDS} s": pause([0, 1], NOTICE_SECONDS),
     "A link of 8 kbit/s": slow_link,
 }

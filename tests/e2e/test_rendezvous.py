@@ -10,8 +10,8 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness import wait_until
-from loopback_nodes import nodes_fixture  # noqa: F401
+from harness import reserved_port, wait_until
+from loopback_nodes import Nodes, nodes_fixture  # noqa: F401
 from process_tree import supervisor_of
 
 HOLD = ("sh", "-c", "echo up; until [ -e release ]; do sleep 0.05; done")
@@ -155,6 +155,31 @@ def test_a_pause_does_not_use_up_the_time_to_join(gpurun, nodes, paused):
     second.wait_for("waiting for")
     os.kill(supervisor, signal.SIGCONT)
     assert [first.finish().status, second.finish().status] == [0, 0], first.stderr
+
+
+def test_a_supervisor_that_stands_still_for_the_node_timeout_is_waited_for(gpurun, nodes):
+    with reserved_port() as port:
+        pairs = [each.start([1, 1], *HOLD) for each in (nodes, Nodes(gpurun, port))]
+        for job in gpurun.jobs:
+            job.wait_for("up\n")
+        paused = [supervisor_of(pairs[0][0]), supervisor_of(pairs[1][1])]
+        for pid in paused:
+            os.kill(pid, signal.SIGSTOP)
+        for job in (pairs[0][1], pairs[1][0]):
+            job.wait_for("has been silent for 25 s, but its machine answers")
+        gpurun.write("release", "")
+        for pid in paused:
+            os.kill(pid, signal.SIGCONT)
+        assert [job.finish().status for job in gpurun.jobs] == [0] * 4
+
+
+def test_a_spare_that_never_ran_does_not_succeed(gpurun, nodes):
+    members = [nodes.join(2, *HOLD, is_head=is_head) for is_head in (True, False)]
+    members[0].wait_for("up\n")
+    spare = nodes.join(2, *HOLD)
+    spare.wait_for("spare")
+    gpurun.write("release", "")
+    assert [job.finish().status for job in (*members, spare)] == [0, 0, 69]
 
 
 def test_nodes_meet_through_a_file_and_leave_none(gpurun):

@@ -194,16 +194,6 @@ TEST(test_a_group_is_a_host_only_where_a_scheduler_shares_it_out) {
     assert_true(group.rank == 1 && group.count == 2);
 }
 
-TEST(leftovers_are_spared_longer_under_slurm_but_for_half_the_grace_at_most) {
-    struct settings settings = {0};
-    struct plan plan = {.settings = &settings, .failure_grace_usec = 5 * USEC_PER_SEC};
-    assert_int_equal(plan_linger_usec(&plan), 500 * USEC_PER_MSEC);
-    settings.scheduler.is_under_slurm = true;
-    assert_int_equal(plan_linger_usec(&plan), 2 * USEC_PER_SEC);
-    plan.failure_grace_usec = 2 * USEC_PER_SEC;
-    assert_int_equal(plan_linger_usec(&plan), USEC_PER_SEC);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_scheduler_supplies_what_the_user_leaves_out),
@@ -212,7 +202,6 @@ int main(void) {
         cmocka_unit_test(test_what_cannot_work_is_named),
         cmocka_unit_test(test_local_rank_indexes_the_gpus_that_a_task_sees),
         cmocka_unit_test(test_a_group_is_a_host_only_where_a_scheduler_shares_it_out),
-        cmocka_unit_test(leftovers_are_spared_longer_under_slurm_but_for_half_the_grace_at_most),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

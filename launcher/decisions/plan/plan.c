@@ -9,13 +9,6 @@
 #include "common/exit_status.h"
 #include "common/text.h"
 
-#define FAILURE_GRACE_USEC (5 * USEC_PER_SEC)
-#define SIGNAL_GRACE_USEC (30 * USEC_PER_SEC)
-/* A leftover may be a `tee` that is passing on the last lines. */
-#define LINGER_USEC (500 * USEC_PER_MSEC)
-/* Or a script that is saving: Slurm's SIGTERM ends its wrapper first, and reaches gpurun last. */
-#define SLURM_LINGER_USEC (2 * USEC_PER_SEC)
-
 bool plan_is_job_name(const char *text) {
     return strlen(text) == JOB_NAME_DIGITS && strspn(text, "0123456789abcdef") == JOB_NAME_DIGITS;
 }
@@ -105,18 +98,9 @@ int plan_complete(struct plan *plan, const struct machine *machine, struct strin
         strings_add(notes, "--repair-strides has no effect with --guard off");
     snprintf(plan->job, sizeof plan->job, "%06" PRIx64, machine->random[2] & 0xffffff);
     snprintf(plan->host, sizeof plan->host, "%s", machine->host);
-    uint64_t grace =
-        settings->grace_usec != USEC_NEVER ? settings->grace_usec : settings->shutdown_timeout_usec;
-    plan->failure_grace_usec = grace != USEC_NEVER ? grace : FAILURE_GRACE_USEC;
-    plan->signal_grace_usec = grace != USEC_NEVER ? grace : SIGNAL_GRACE_USEC;
     if (count_ranks(plan, machine, failure) < 0)
         return -1;
     return choose_meeting_point(plan, machine, notes, failure);
-}
-
-uint64_t plan_linger_usec(const struct plan *plan) {
-    return usec_earlier(plan->settings->scheduler.is_under_slurm ? SLURM_LINGER_USEC : LINGER_USEC,
-                        plan->failure_grace_usec / 2);
 }
 
 void plan_free(struct plan *plan) {

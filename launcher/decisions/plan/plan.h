@@ -39,9 +39,6 @@ struct plan {
     char *run_id;
     char *master_addr;
     int master_port; /* 0 to pick a free one for each attempt. */
-
-    uint64_t failure_grace_usec;
-    uint64_t signal_grace_usec;
 };
 
 static inline bool plan_has_peers(const struct plan *plan) {
@@ -55,9 +52,6 @@ static inline const struct gpu *plan_gpu(const struct plan *plan, unsigned local
     unsigned index = placement_device_rank(plan->settings, plan->local_size, local_rank);
     return &plan->gpus.items[index % plan->gpus.count];
 }
-
-/* How long what the ranks have left behind is spared, after they have all ended by themselves. */
-uint64_t plan_linger_usec(const struct plan *plan);
 
 bool plan_is_job_name(const char *text);
 

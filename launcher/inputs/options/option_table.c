@@ -56,7 +56,7 @@ const struct option option_table[] = {
 
     {.heading = "Stopping and restarting",
      .name = "grace", .value = "SECONDS", SETS(grace_usec, parse_duration),
-     .help = "From SIGTERM to SIGKILL (default: 5 after a failure, 30 after a signal)"},
+     .help = "A hard limit from a stop to SIGKILL (default: 30, and longer for a process that writes)"},
     {.name = "shutdown-timeout", .value = "SECONDS", SETS(shutdown_timeout_usec, parse_duration),
      .flags = OPTION_TORCHRUN, .help = "The same, where --grace is not given"},
     {.name = "signals-to-handle", .value = "LIST", .fallback = "SIGTERM,SIGINT,SIGHUP,SIGQUIT",

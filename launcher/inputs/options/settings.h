@@ -110,7 +110,7 @@ struct settings {
     bool repair_strides;
     enum guard_mode gpu_watch;
 
-    uint64_t grace_usec;            /* USEC_NEVER if not given; see the plan for what applies. */
+    uint64_t grace_usec;            /* USEC_NEVER if not given; see grace.h for what applies. */
     uint64_t shutdown_timeout_usec; /* Likewise. */
     uint64_t hang_warn_usec;        /* USEC_NEVER turns it off. */
     uint64_t hang_timeout_usec;     /* Likewise. */
