@@ -11,7 +11,7 @@ from pathlib import Path
 
 import interpreters
 import pytest
-from harness import Launcher
+from harness import TORCHRUN, Launcher
 from standins import DIRECTORY, NCCL, Standins
 
 CURRENT = ".".join(importlib.metadata.version("torch").split(".")[:2])
@@ -77,10 +77,7 @@ class Backend:
 
     def run_torchrun(self, *args, **options):
         """Runs this torch's own torchrun in the same surroundings, on loopback."""
-        python = self.env()["PYTHON_EXEC"]
-        torchrun = ("-m", "torch.distributed.run", "--rdzv_backend", "c10d", "--rdzv_endpoint", "127.0.0.1:0")
-        local = ("--local_addr", "127.0.0.1") if self.torch >= (2, 0) else ()
-        return self.run(*torchrun, *local, *args, program=python, **options)
+        return self.run("--local-addr", "127.0.0.1", *args, program=TORCHRUN, **options)
 
 
 def parameters(pairs):

@@ -91,8 +91,9 @@ class Job:
     def finish(self):
         try:
             status = self.process.wait(PATIENCE)
-        except subprocess.TimeoutExpired:
-            raise AssertionError(f"the job runs on:\n{self.stderr[-10000:]}") from None
+        except subprocess.TimeoutExpired as error:
+            error.add_note(self.stderr[-10000:])
+            raise
         report = Path(f"{self.stem}.json")
         assert "Sanitizer" not in self.stderr and "runtime error:" not in self.stderr, self.stderr
         return Result(

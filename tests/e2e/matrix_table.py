@@ -9,7 +9,7 @@ MARKS = {"passed": "ok", "skipped": "-", "failed": "FAIL", "error": "FAIL"}
 
 
 def split_id(node_id: str) -> tuple[str, str]:
-    """ "dir/test_a.py::test_b[nccl-2.8-x]" gives "a: b[x]" and "nccl-2.8"."""
+    """Turns `dir/test_a.py::test_b[nccl-2.8-x]` into `a: b[x]` and `nccl-2.8`."""
     pair = next(pair for pair in PAIRS if re.search(rf"[\[-]{re.escape(pair)}[\]-]", node_id))
     name = re.sub(r"^.*?test_(\w+)\.py::test_", r"\1: ", node_id)
     return name.replace(f"[{pair}]", "").replace(f"[{pair}-", "[").replace(f"-{pair}", ""), pair

@@ -34,7 +34,7 @@ class Scenario:
 
     @property
     def arguments(self):
-        return ("--nproc_per_node", RANKS, *self.options, SCRIPT, self.name)
+        return ("--nproc-per-node", RANKS, *self.options, SCRIPT, self.name)
 
     def problems(self, result):
         """Each way in which a finished job differs from this row."""

@@ -22,8 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--torch", default=CURRENT, metavar="RELEASE", help="default: %(default)s")
     parser.add_argument("--gpus", default=GPUS, type=int, metavar="N", help="default: %(default)s")
     parser.add_argument("--fault", action="append", default=[], metavar="RULE", help="such as 1:cuInit=hang")
-    parser.add_argument("command")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    parser.add_argument("command", nargs=argparse.PARSER, metavar="COMMAND", help="and its arguments")
     return parser.parse_args()
 
 
@@ -37,9 +36,9 @@ def main() -> int:
         env["PATH"] = f"{BUILD}:{Path(sys.executable).parent}:{env['PATH']}"
         env = {name: value for name, value in env.items() if value is not None}
         try:
-            status = subprocess.call([options.command, *options.arguments], env=env)
+            status = subprocess.call(options.command, env=env)
         except OSError as error:
-            sys.exit(f"dev: cannot run {options.command}: {error.strerror}")
+            sys.exit(f"dev: cannot run {options.command[0]}: {error.strerror}")
     return status if status >= 0 else 128 - status
 
 
