@@ -46,9 +46,7 @@ static const char *result_element(const json_t *report) {
     const char *status = json_get_text(report, "status", "");
     if (text_equal(status, "succeeded"))
         return NULL;
-    if (!text_equal(status, "interrupted"))
-        return "failure";
-    return json_get_integer(report, "exit_code", 0) == 0 ? "skipped" : "error";
+    return text_equal(status, "interrupted") ? "error" : "failure";
 }
 
 static void add_time(struct buffer *out, const json_t *report) {
@@ -118,9 +116,8 @@ void junit_add(struct buffer *out, const json_t *report) {
     buffer_printf(out,
                   "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
                   "<testsuites>\n"
-                  "  <testsuite name=\"gpurun\" tests=\"1\" failures=\"%d\" errors=\"%d\" skipped=\"%d\"",
-                  text_equal(element, "failure"), text_equal(element, "error"),
-                  text_equal(element, "skipped"));
+                  "  <testsuite name=\"gpurun\" tests=\"1\" failures=\"%d\" errors=\"%d\" skipped=\"0\"",
+                  text_equal(element, "failure"), text_equal(element, "error"));
     add_time(out, report);
     buffer_add_text(out, ">\n");
     add_properties(out, report);

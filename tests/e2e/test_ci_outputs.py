@@ -52,14 +52,14 @@ def test_junit_of_a_dead_supervisor(gpurun):
     assert failure.tag == "failure" and "supervisor process died of SIGKILL" in failure.get("message")
 
 
-@pytest.mark.parametrize(("handler", "tag"), [("exit 0", "skipped"), ("exit 1", "error")])
-def test_junit_of_an_interruption(gpurun, handler, tag):
+@pytest.mark.parametrize("handler", ["exit 0", "exit 1"])
+def test_junit_of_an_interruption(gpurun, handler):
     program = f"trap '{handler}' TERM; sleep 1000 & echo ready; wait"
     job = gpurun.start("--junit", "r.xml", "sh", "-c", program, env={"GITHUB_ACTIONS": "true"})
     job.wait_for("ready")
     job.process.send_signal(signal.SIGTERM)
     assert "::error" not in job.finish().stderr
-    assert read_case(gpurun.directory / "r.xml")[0].tag == tag
+    assert read_case(gpurun.directory / "r.xml")[0].tag == "error"
 
 
 @pytest.mark.parametrize(
