@@ -88,11 +88,7 @@ static bool always_needs_logs(const struct plan *plan, const struct outcome *out
     return has_run && outcome->cause->kind != CAUSE_INTERRUPTED && outcome->cause->kind != CAUSE_START;
 }
 
-static int64_t place_of(const struct conclusion *conclusion) {
-    return conclusion->is_last ? ARCHIVE_END_OF_JOB : (int64_t)conclusion->outcome.attempt;
-}
-
-static void collect_logs(struct conclusion *conclusion) {
+static void collect_logs(struct conclusion *conclusion, const struct outcome *outcome, int64_t place) {
     const struct reporter *reporter = conclusion->reporter;
     const struct plan *plan = &reporter->launch->plan;
     struct folded *folded = &conclusion->folded;
@@ -103,8 +99,8 @@ static void collect_logs(struct conclusion *conclusion) {
         secrets_erase(secrets_of(reporter), logs[rank].data, logs[rank].size);
         secrets_erase(secrets_of(reporter), folded->texts[rank].data, folded->texts[rank].size);
     }
-    if (always_needs_logs(plan, &conclusion->outcome) || !folded_is_empty(folded))
-        conclusion->deposit = deposit_new(place_of(conclusion));
+    if (always_needs_logs(plan, outcome) || !folded_is_empty(folded))
+        conclusion->deposit = deposit_new(place);
     for (unsigned rank = 0; rank < plan->local_size; rank++) {
         AUTO_FREE char *name = format_alloc("rank%u.log", plan->first_rank + rank);
         if (conclusion->deposit)
@@ -115,16 +111,17 @@ static void collect_logs(struct conclusion *conclusion) {
 
 json_t *reporter_conclude(struct reporter *reporter, const struct outcome *outcome, bool is_last) {
     struct conclusion *conclusion = reporter->conclusion = must_alloc(1, sizeof *conclusion);
-    *conclusion = (struct conclusion){
-        .reporter = reporter, .outcome = *outcome, .is_last = is_last, .is_heads_report = outcome->report};
+    *conclusion =
+        (struct conclusion){.reporter = reporter, .is_last = is_last, .is_heads_report = outcome->report};
+    int64_t place = is_last ? ARCHIVE_END_OF_JOB : (int64_t)outcome->attempt;
     if (outcome->cause && !outcome->is_quiet)
-        collect_logs(conclusion);
+        collect_logs(conclusion, outcome, place);
     relay_end_attempt(reporter->relay, conclusion->deposit || outcome->is_quiet);
     json_t *report =
         outcome->report ? json_incref(outcome->report) : report_build(&reporter->launch->plan, outcome);
     if (!outcome->report) {
         AUTO_FREE char *directory =
-            conclusion->deposit ? archive_writer_expect(reporter->archive, place_of(conclusion)) : NULL;
+            conclusion->deposit ? archive_writer_expect(reporter->archive, place) : NULL;
         AUTO_JSON *extras = json_deep_copy(reporter->extras);
         json_object_update(report, extras);
         json_object_set_new(report, "log_dir", json_from_text(directory));
@@ -269,9 +266,10 @@ static void on_logs_kept(void *context, const char *directory, const char *probl
     }
 }
 
-static void keep_logs(struct reporter *reporter, const json_t *report) {
+static void keep_logs(struct reporter *reporter, const struct outcome *outcome, const json_t *report) {
     struct conclusion *conclusion = take_pointer(&reporter->conclusion);
-    announcer_set_speaker(reporter->launch->announcer, conclusion->outcome.is_speaker);
+    conclusion->outcome = *outcome;
+    announcer_set_speaker(reporter->launch->announcer, outcome->is_speaker);
     if (!conclusion->deposit) {
         on_logs_kept(conclusion, NULL, NULL);
         return;
@@ -281,9 +279,8 @@ static void keep_logs(struct reporter *reporter, const json_t *report) {
                        (struct deposit_handlers){on_logs_kept, conclusion});
 }
 
-void reporter_close_attempt(struct reporter *reporter, UNUSED const struct outcome *outcome,
-                            const json_t *report) {
-    keep_logs(reporter, report);
+void reporter_close_attempt(struct reporter *reporter, const struct outcome *outcome, const json_t *report) {
+    keep_logs(reporter, outcome, report);
     /* So that the line on this attempt comes before the output of the next. */
     archive_writer_await(reporter->archive);
     announcer_restart(reporter->launch->announcer, report);
@@ -291,13 +288,14 @@ void reporter_close_attempt(struct reporter *reporter, UNUSED const struct outco
                json_from_text(json_get_text(json_object_get(report, "cause"), "headline", "")));
 }
 
-void reporter_finish(struct reporter *reporter, UNUSED const struct outcome *outcome, const json_t *report) {
+void reporter_finish(struct reporter *reporter, const struct outcome *outcome, const json_t *report) {
     reporter->is_finishing = true;
-    keep_logs(reporter, report);
+    keep_logs(reporter, outcome, report);
     archive_writer_close(reporter->archive);
 }
 
 void reporter_hurry(struct reporter *reporter) {
+    relay_expect_kill(reporter->relay);
     if (reporter->is_finishing)
         file_queues_hurry(relay_file_queues(reporter->relay));
 }

@@ -40,7 +40,8 @@ json_t *reporter_conclude(struct reporter *reporter, const struct outcome *outco
 void reporter_close_attempt(struct reporter *reporter, const struct outcome *outcome, const json_t *report);
 /* The outcome must stay as it is from now on. */
 void reporter_finish(struct reporter *reporter, const struct outcome *outcome, const json_t *report);
-/* gpurun has been told to stop, so slow disks get less time. It may be called again and again. */
+/* gpurun has been told to stop, so slow disks and held output get less time. It may be called again and
+ * again. */
 void reporter_hurry(struct reporter *reporter);
 /* After reporter_finish: whether every file is written or given up, and the announcer has the report. If not,
  * the loop wakes up when that may have changed. */

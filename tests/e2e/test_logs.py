@@ -146,6 +146,17 @@ def test_what_is_held_back_survives_the_death_of_the_supervisor(gpurun):
     )
 
 
+def test_what_is_held_back_is_shown_before_a_scheduler_would_kill_gpurun(gpurun):
+    gpurun.write("traceback", f"{TRACEBACK}OSError: the save failed\n")
+    script = "trap 'cat traceback >&2' TERM; echo up; until [ -e go ]; do sleep 0.05; done"
+    job = gpurun.start("--grace", 600, "sh", "-c", script)
+    job.wait_for("up")
+    job.process.terminate()
+    job.wait_for(f"{TRACEBACK}OSError: the save failed\n")
+    gpurun.write("go", "")
+    assert job.finish().status == 143
+
+
 @needs_mounts
 def test_logs_move_to_the_temporary_directory_if_the_home_is_full(gpurun):
     mounts = "mkdir state && mount -t tmpfs -o size=4k none state"

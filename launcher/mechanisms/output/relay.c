@@ -11,6 +11,9 @@
 
 /* How often a destination that refuses bytes is tried again. */
 #define RETRY_USEC (250 * USEC_PER_MSEC)
+/* Docker kills 10 s after its SIGTERM, which is the least among the usual senders. */
+#define UNFOLD_USEC (8 * USEC_PER_SEC)
+#define UNFOLD_PERIOD_USEC (250 * USEC_PER_MSEC)
 
 struct relay {
     sd_event *loop;
@@ -27,6 +30,7 @@ struct relay {
     sd_event_source *timer;
     uint64_t fold_deadline_usec; /* No later than any fold's. */
     uint64_t retry_usec;
+    uint64_t unfold_usec;
     uint64_t armed_usec;
     bool is_input_live;
     bool is_blocked; /* Some rank may be waiting for its output to be taken. */
@@ -104,7 +108,7 @@ static void settle(struct relay *relay, struct tap *active) {
     if (is_blocked != relay->is_blocked)
         deliver(relay, (struct event){.kind = is_blocked ? EVENT_OUTPUT_BLOCKED : EVENT_OUTPUT_FLOWING});
     relay->is_blocked = is_blocked;
-    deadline = usec_earlier(deadline, relay->retry_usec);
+    deadline = usec_earlier(deadline, usec_earlier(relay->retry_usec, relay->unfold_usec));
     if (deadline != relay->armed_usec)
         loop_arm_timer(relay->timer, deadline);
     relay->armed_usec = deadline;
@@ -124,12 +128,22 @@ static void on_news(void *context) {
     settle(relay, NULL);
 }
 
+static void unfold(struct relay *relay, uint64_t now_usec) {
+    relay->unfold_usec = now_usec + UNFOLD_PERIOD_USEC;
+    for (struct rank_output *rank = relay->ranks; rank < relay->ranks + relay->open_count; rank++) {
+        rank->fold.is_final = false;
+        rank_output_release(rank, now_usec);
+    }
+}
+
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context) {
     struct relay *relay = context;
     uint64_t now_usec = clock_now_usec();
     relay->fold_deadline_usec = relay->armed_usec = USEC_NEVER;
     if (relay->retry_usec <= now_usec)
         retry(relay);
+    if (relay->unfold_usec <= now_usec)
+        unfold(relay, now_usec);
     for (struct rank_output *rank = relay->ranks; rank < relay->ranks + relay->open_count; rank++) {
         if (rank_output_tick(rank, now_usec)) {
             AUTO_JSON *evidence = fold_evidence(&rank->fold);
@@ -164,6 +178,7 @@ int relay_new(sd_event *loop, const struct plan *plan, const struct log_tree *tr
                        .ranks = must_alloc(plan->local_size, sizeof *relay->ranks),
                        .fold_deadline_usec = USEC_NEVER,
                        .retry_usec = USEC_NEVER,
+                       .unfold_usec = USEC_NEVER,
                        .armed_usec = USEC_NEVER};
     int r = file_queues_new(loop, on_news, relay, &relay->queues);
     if (r >= 0)
@@ -284,6 +299,13 @@ void relay_fold(struct relay *relay) {
     relay->is_failing = true;
     for (unsigned rank = 0; rank < relay->open_count; rank++)
         relay->ranks[rank].fold.is_final = true;
+}
+
+void relay_expect_kill(struct relay *relay) {
+    if (relay->unfold_usec != USEC_NEVER)
+        return;
+    relay->unfold_usec = clock_now_usec() + UNFOLD_USEC;
+    file_queues_wake(relay->queues);
 }
 
 void relay_get_log(struct relay *relay, unsigned local_rank, struct buffer *log, struct buffer *folded) {

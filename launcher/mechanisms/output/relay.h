@@ -30,6 +30,9 @@ uint64_t relay_count_output(const struct relay *relay);
 /* The rank's next traceback will be its last. */
 void relay_expect_death(struct relay *relay, unsigned rank);
 void relay_fold(struct relay *relay);
+/* Whoever has told gpurun to stop may kill both of its processes next. If the ranks are slow to go, nothing
+ * is held back any longer. */
+void relay_expect_kill(struct relay *relay);
 /* For when no process of the attempt is left. Returns whether it is known what became of their output, which
  * matters only if the attempt is not failing anyway. If not, the loop wakes up when that may have changed. */
 bool relay_finish_output(struct relay *relay);
