@@ -1,4 +1,4 @@
-"""Asserts on three ranks what CUDA and NCCL promise, and what the guard's tests rely on: simulated_machine.py"""
+"""Asserts on three ranks what CUDA and NCCL promise, and what the guard's tests rely on."""
 
 import math
 import os
