@@ -1,14 +1,13 @@
 #include "launcher/mechanisms/output/outlet.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "common/files.h"
 #include "common/text.h"
-
-#define WARNING_MAX_BYTES 2000
 
 bool outlet_is_file(const struct outlet *outlet) {
     return !outlet->is_terminal && !S_ISFIFO(outlet->status.st_mode) && !S_ISSOCK(outlet->status.st_mode);
@@ -63,7 +62,7 @@ void outlets_review(struct outlets *outlets, struct outlet *outlet) {
     if (outlet->state.error == 0 || outlet->state.error == EPIPE || outlet->has_warned)
         return;
     outlet->has_warned = true;
-    outlets_warn(outlets, "cannot write to %s: %s", outlet->name, strerror(outlet->state.error));
+    outlets_warn(outlets, "to", outlet->name, strerror(outlet->state.error));
 }
 
 void outlets_say_on(struct outlets *outlets, enum stream stream, const char *text) {
@@ -78,13 +77,9 @@ void outlets_say(struct outlets *outlets, const char *text) {
     outlets_say_on(outlets, STREAM_ERR, text);
 }
 
-void outlets_warn(struct outlets *outlets, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = format_alloc_v(format, arguments);
-    va_end(arguments);
-    AUTO_FREE char *plain = text_one_line(text, WARNING_MAX_BYTES);
-    AUTO_FREE char *line = format_alloc("gpurun: warning: %s\n", plain);
+void outlets_warn(struct outlets *outlets, const char *what, const char *where, const char *reason) {
+    AUTO_FREE char *plain = text_one_line(where, PATH_MAX);
+    AUTO_FREE char *line = format_alloc("gpurun: warning: cannot write %s %s: %s\n", what, plain, reason);
     outlets_say(outlets, line);
 }
 

@@ -40,6 +40,7 @@ bool outlet_is_file(const struct outlet *outlet);
 bool outlet_is_lossy(const struct outlet *outlet);
 /* gpurun's own words. */
 void outlets_say(struct outlets *outlets, const char *text);
-void outlets_warn(struct outlets *outlets, const char *format, ...) PRINTF_LIKE(2, 3);
+/* "cannot write WHAT WHERE: REASON" */
+void outlets_warn(struct outlets *outlets, const char *what, const char *where, const char *reason);
 void outlets_say_on(struct outlets *outlets, enum stream stream, const char *text);
 void outlets_close(struct outlets *outlets);
