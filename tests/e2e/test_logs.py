@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -10,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import GPURUN
+from harness import GPURUN, wait_until
 from process_tree import IDLE, assert_nothing_left, supervisor_of
 from slow_disk import needs_mounts, start_after
 
@@ -131,6 +132,14 @@ def test_the_victims_tracebacks_stay_folded_there(gpurun, value, count):
     assert result.stderr.count("Traceback") == count and "the echo" not in result.stderr
 
 
+@needs_mounts
+def test_a_containers_command_shows_the_whole_traceback_too(gpurun):
+    gpurun.write("traceback", f"{TRACEBACK}ValueError: the cause\n")
+    container = ("--pid", "--fork", "--mount-proc")
+    result = gpurun.run(*container, GPURUN, "sh", "-c", "cat traceback >&2; exit 1", program="unshare")
+    assert f"rank 0's standard error:\n{TRACEBACK}ValueError: the cause\n" in result.stderr
+
+
 def test_what_is_held_back_survives_the_death_of_the_supervisor(gpurun):
     gpurun.write("traceback", f"[rank0]: {TRACEBACK}ValueError: held back\n")
     # The supervisor has read the traceback by the time it passes on the answer to a later question.
@@ -208,6 +217,27 @@ def test_log_file_that_fills_up_costs_a_warning_and_no_output(gpurun):
     result = gpurun.run("-c", command, program="sh")
     assert (result.report["status"], result.stdout) == ("succeeded", "[default0]:50000\n")
     assert result.stderr.count("warning: cannot write") == 1
+
+
+def test_log_file_that_was_full_for_long_says_what_it_lacks(gpurun):
+    size, limit = 40_000_000, 35_000_000
+    script = f"read line; head -c {size} /dev/zero; read line; echo end"
+    command = (f"--fsize={limit}", GPURUN, "--tee", 1, "--log-dir", "logs", "sh", "-c", script)
+    job = gpurun.start(*command, program="prlimit", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    (log,) = wait_until(lambda: list(gpurun.directory.rglob("stdout.log")))
+    os.truncate(log, limit)
+    job.process.stdin.write(b"\n")
+    shown = 0
+    while shown < size:
+        shown += job.process.stdout.read(1 << 20).count(0)
+    os.truncate(log, 0)
+    wait_until(lambda: log.stat().st_size >= 32 << 20)
+    job.process.communicate(b"\n")
+    assert job.finish().status == 0
+    kept, missing = re.fullmatch(
+        rb"(\0*)\n\[gpurun: (\d+) bytes are missing here]\n(?:end\n)?", log.read_bytes()
+    ).groups()
+    assert len(kept) + int(missing) in (size, size + len("end\n"))
 
 
 def test_report_replaces_the_old_file_in_one_step(gpurun):
