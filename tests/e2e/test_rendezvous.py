@@ -193,6 +193,26 @@ def test_nodes_meet_through_a_file_and_leave_none(gpurun):
     assert_all_refused([lost], 69, "absent/store: No such file or directory")
 
 
+def test_ranks_are_counted_by_role(gpurun, nodes):
+    command = ("sh", "-c", "echo $RANK $ROLE_NAME $ROLE_RANK $ROLE_WORLD_SIZE")
+    parts = [("a", 2), ("b", 1), ("a", 1)]
+    jobs = [
+        gpurun.start(*nodes.static(3, node), "--role", role, "--nproc", size, *command)
+        for node, (role, size) in enumerate(parts)
+    ]
+    lines = sorted(line for job in jobs for line in job.finish().stdout.splitlines())
+    assert lines == ["0 a 0 3", "1 a 1 3", "2 b 0 1", "3 a 2 3"]
+
+
+def test_a_warning_about_different_arguments_shows_no_secret(gpurun, nodes):
+    jobs = [
+        gpurun.start(*nodes.static(2, node), "true", "--api-key", f"MADEUP{node}", "--shard", node)
+        for node in range(2)
+    ]
+    said = "".join(job.finish().stderr for job in jobs)
+    assert "--shard 1" in said and "MADEUP" not in said
+
+
 def test_strangers_neither_harm_a_job_nor_keep_its_nodes_out(gpurun, nodes):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))

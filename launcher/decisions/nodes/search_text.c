@@ -76,7 +76,7 @@ struct cause *search_absence(const struct search_facts *facts) {
     buffer_printf(&cause->detail, "Tried for %g s.\n", usec_to_seconds(facts->meeting->join_timeout_usec));
     if (facts->target.host && facts->election_trouble)
         buffer_printf(&cause->detail, "No other head could be elected: %s\n", facts->election_trouble);
-    if (facts->loopback_address) {
+    if (facts->loopback_address && !facts->is_other_job) {
         AUTO_FREE char *loopback = describe_loopback(facts, only_here);
         buffer_printf(&cause->detail, "Note that %s.\n", loopback);
     }
