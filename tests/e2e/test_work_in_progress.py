@@ -19,6 +19,10 @@ SAVERS = """
     def save(way):
         if way == "socket":
             write = socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))).sendall
+        elif way == "requests":
+            def write(data):
+                with socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))) as link:
+                    link.sendall(data)
         else:
             write = open("last.ckpt", "wb", buffering=0).write
         write(bytes(1 << 17))
@@ -45,9 +49,11 @@ def sink_fixture(gpurun):
     """Writes save.py, and takes in what it sends."""
 
     def discard():
-        with contextlib.suppress(OSError), server.accept()[0] as connection:
-            while connection.recv(1 << 20):
-                pass
+        with contextlib.suppress(OSError):
+            while True:
+                with server.accept()[0] as connection:
+                    while connection.recv(1 << 20):
+                        pass
 
     gpurun.write("save.py", SAVERS)
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -96,7 +102,7 @@ def test_a_save_on_another_node_is_waited_for(gpurun, nodes):
     assert (head.status, other.stdout) == (7, "saved\n")
 
 
-@pytest.mark.parametrize(("way", "status"), [("file", 0), ("socket", 0), ("file", 3)])
+@pytest.mark.parametrize(("way", "status"), [("file", 0), ("socket", 0), ("requests", 0), ("file", 3)])
 @pytest.mark.usefixtures("sink")
 def test_an_upload_that_a_rank_leaves_behind_is_waited_for(gpurun, way, status):
     job = gpurun.start("sh", "-c", f"setsid {PYTHON} save.py {way} & {AWAIT_SAVE}; exit {status}")

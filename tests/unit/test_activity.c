@@ -17,6 +17,8 @@ struct habit {
     uint64_t stored_bytes;
     uint64_t printed_bytes;
     uint64_t sent_bytes, received_bytes;
+    uint64_t read_bytes;
+    uint64_t closed_upload_bytes;
     uint64_t cpu_usec;
     bool is_server, is_internal, is_flushing;
     /* For how many seconds that keeps off SIGKILL, and SIGTERM to a leftover. */
@@ -33,6 +35,7 @@ static void take(struct activity *activity, const struct habit *habit, uint64_t 
                              .in_bytes = count * habit->received_bytes};
     struct node_sample sample = {.processes = must_alloc(1, sizeof *sample.processes),
                                  .count = 1,
+                                 .closed_upload_bytes = habit->closed_upload_bytes,
                                  .printed_before_bytes = count * habit->printed_bytes,
                                  .printed_after_bytes = count * habit->printed_bytes};
     sample.processes[0] =
@@ -40,6 +43,7 @@ static void take(struct activity *activity, const struct habit *habit, uint64_t 
                                 .written_bytes = count * (habit->file_bytes + habit->reopened_bytes +
                                                           habit->printed_bytes + habit->sent_bytes),
                                 .stored_bytes = count * habit->stored_bytes,
+                                .read_bytes = count * habit->read_bytes,
                                 .cpu_usec = count * habit->cpu_usec,
                                 .is_server = habit->is_server,
                                 .is_flushing = habit->is_flushing,
@@ -63,6 +67,9 @@ TEST(test_saves_count_for_ever_and_lesser_signs_for_a_while) {
         {"log on large pages", .reopened_bytes = 80, .stored_bytes = 2 * MIB, .kill_seconds = 49,
          .leftover_seconds = 49},
         {"daemon's log", .file_bytes = KIB, .cpu_usec = 200000, .is_server = true, .kill_seconds = 49},
+        {"requests", .closed_upload_bytes = MIB, .cpu_usec = 900, .kill_seconds = 49, .leftover_seconds = 49},
+        {"another's requests", .closed_upload_bytes = MIB},
+        {"loader's pipes", .reopened_bytes = KIB, .read_bytes = KIB, .is_server = true},
         {"heartbeats", .printed_bytes = 80},
         {"flood", .printed_bytes = 100 * MIB},
         {"spinning", .cpu_usec = 250000, .leftover_seconds = 49},

@@ -17,9 +17,10 @@
 /* How long each sign of work counts. */
 #define SAVING_USEC (10 * USEC_PER_SEC)
 #define TRICKLE_USEC (5 * USEC_PER_SEC)
-/* The first sample has only sizes. It shows a large file or upload that has just grown, or that may have. */
+/* The first sample has only sizes. It shows a large file or upload that has just grown, or that may have;
+ * two more tell whether it is being flushed. */
 #define LIKELY_SAVING_USEC (2 * USEC_PER_SEC)
-#define MAYBE_SAVING_USEC (100 * USEC_PER_MSEC)
+#define MAYBE_SAVING_USEC (400 * USEC_PER_MSEC)
 
 /* How long after the first sample, or the last bytes in bulk, lesser signs count. */
 #define TRICKLE_MAX_USEC (50 * USEC_PER_SEC)
@@ -49,6 +50,13 @@ struct change {
     uint64_t other_bytes; /* Written to anything else, the ranks' output included. */
     bool has_large_file;
     int fd; /* The file that has grown most. */
+};
+
+/* What the node's processes have done together between two samples. */
+struct node_change {
+    uint64_t unprinted_bytes; /* Written, but neither sent nor printed. */
+    uint64_t read_bytes;
+    uint64_t closed_upload_bytes;
 };
 
 static uint64_t excess(uint64_t a, uint64_t b) {
@@ -121,22 +129,31 @@ static struct record guess(const struct process_sample *process) {
     struct process_sample before = *process;
     before.flow_count = 0;
     struct change change = compare(&before, process);
-    bool is_likely =
-        bulk_bytes(process, &change) >= BULK_BYTES || (change.has_large_file && process->is_flushing);
+    bool is_likely = bulk_bytes(process, &change) >= BULK_BYTES;
     return (struct record){.saving_until_usec = is_likely               ? LIKELY_SAVING_USEC
                                                 : change.has_large_file ? MAYBE_SAVING_USEC
                                                                         : 0,
                            .work = describe(process, &change)};
 }
 
-/* `has_unprinted`: the node's processes have written more than the ranks have printed. */
+/* Files that are open only for moments leave no other trace. In a server, such bytes may as well be those of
+ * a DataLoader's pipes, which another process reads, or have been queued for a connection. */
+static bool has_written_elsewhere(const struct process_sample *process, const struct change *change,
+                                  const struct node_change *node) {
+    if (change->other_bytes == 0 || !process->is_server)
+        return change->other_bytes > 0 && node->unprinted_bytes > 0;
+    return node->unprinted_bytes > node->read_bytes &&
+           change->all_sent_bytes + change->all_received_bytes <= CHATTER_BYTES;
+}
+
 static void update(struct activity *activity, struct record *record, const struct process_sample *before,
-                   const struct process_sample *now, bool has_unprinted) {
+                   const struct process_sample *now, const struct node_change *node) {
     struct change change = compare(before, now);
     uint64_t bytes = bulk_bytes(now, &change), since_bulk_usec = activity->now_usec - activity->bulk_usec;
     record->recent_bytes += bytes;
     bool is_bulk = bytes > 0 && record->recent_bytes >= BULK_BYTES;
-    bool is_trickle = bytes > 0 || (change.other_bytes > 0 && has_unprinted) ||
+    bool may_have_sent = node->closed_upload_bytes > 0 && now->cpu_usec > before->cpu_usec;
+    bool is_trickle = bytes > 0 || has_written_elsewhere(now, &change, node) || may_have_sent ||
                       one_way_bytes(now, change.all_sent_bytes, change.all_received_bytes) > 0;
     /* A log is flushed too, but not for as long as it takes to see it twice. */
     bool is_flushing = now->is_flushing && before->is_flushing &&
@@ -149,6 +166,8 @@ static void update(struct activity *activity, struct record *record, const struc
         record->writing_until_usec = activity->now_usec + TRICKLE_USEC;
     if (is_bulk || (is_trickle && record->saving_until_usec <= activity->now_usec) || record->work.pid == 0)
         record->work = describe(now, &change);
+    if (may_have_sent && bytes + change.other_bytes == 0)
+        record->work.kind = WORK_SENDING;
     record->is_computing = excess(now->cpu_usec, before->cpu_usec) >= COMPUTING_USEC ||
                            excess(now->read_bytes, before->read_bytes) >= COMPUTING_BYTES;
     if (is_bulk || is_flushing ||
@@ -162,11 +181,18 @@ static const struct process_sample *process_before(const struct activity *activi
     return found ? found : &newborn;
 }
 
-static bool has_unprinted_bytes(const struct activity *activity, const struct node_sample *sample) {
-    uint64_t bytes = 0;
-    for (const struct process_sample *now = sample->processes; now < sample->processes + sample->count; now++)
-        bytes += compare(process_before(activity, now->pid), now).other_bytes;
-    return bytes > excess(sample->printed_after_bytes, activity->sample.printed_before_bytes);
+static struct node_change compare_node(const struct activity *activity, const struct node_sample *sample) {
+    struct node_change change = {.closed_upload_bytes = sample->closed_upload_bytes};
+    uint64_t other_bytes = 0;
+    for (const struct process_sample *now = sample->processes; now < sample->processes + sample->count;
+         now++) {
+        const struct process_sample *before = process_before(activity, now->pid);
+        other_bytes += compare(before, now).other_bytes;
+        change.read_bytes += excess(now->read_bytes, before->read_bytes);
+    }
+    change.unprinted_bytes =
+        excess(other_bytes, excess(sample->printed_after_bytes, activity->sample.printed_before_bytes));
+    return change;
 }
 
 static struct record *record_of(const struct activity *activity, int pid) {
@@ -176,7 +202,7 @@ static struct record *record_of(const struct activity *activity, int pid) {
 
 void activity_take(struct activity *activity, struct node_sample *sample, uint64_t elapsed_usec) {
     struct record *records = must_alloc(sample->count + 1, sizeof *records);
-    bool has_unprinted = has_unprinted_bytes(activity, sample);
+    struct node_change node = compare_node(activity, sample);
     activity->now_usec += activity->records ? elapsed_usec : 0;
     for (size_t i = 0; i < sample->count; i++) {
         const struct process_sample *process = &sample->processes[i];
@@ -188,7 +214,7 @@ void activity_take(struct activity *activity, struct node_sample *sample, uint64
         records[i] = old ? *old : (struct record){0};
         records[i].recent_bytes =
             records[i].recent_bytes * excess(BULK_WINDOW_USEC, elapsed_usec) / BULK_WINDOW_USEC;
-        update(activity, &records[i], process_before(activity, process->pid), process, has_unprinted);
+        update(activity, &records[i], process_before(activity, process->pid), process, &node);
     }
     node_sample_free(&activity->sample);
     free(activity->records);

@@ -40,6 +40,9 @@ struct node_sample {
     size_t count;
     /* All that the ranks have printed, counted before and after the processes were read. */
     uint64_t printed_before_bytes, printed_after_bytes;
+    /* What has left this machine's processes over connections that closed since the last sample. Such a
+     * connection may never show in a sample, and nothing tells whose it was. */
+    uint64_t closed_upload_bytes;
 };
 
 void node_sample_free(struct node_sample *sample);

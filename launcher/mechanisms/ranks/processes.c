@@ -8,7 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/clock.h"
 #include "common/files.h"
 #include "common/process_stat.h"
 #include "common/text.h"
@@ -92,8 +91,6 @@ bool process_read_status(int pid, struct process_status *ret) {
     enum {
         PARENT = 4,
         GROUP = 5,
-        USER_TICKS = 14,
-        SYSTEM_TICKS = 15,
         BLOCKED = 32,
         CAUGHT = 34
     };
@@ -108,8 +105,6 @@ bool process_read_status(int pid, struct process_status *ret) {
         fields[i] = strtoull(at, &at, 10);
     ret->parent = (int)fields[PARENT];
     ret->group = (int)fields[GROUP];
-    ret->cpu_usec =
-        (fields[USER_TICKS] + fields[SYSTEM_TICKS]) * USEC_PER_SEC / (uint64_t)sysconf(_SC_CLK_TCK);
     ret->handled_signals = fields[CAUGHT] | fields[BLOCKED];
     return true;
 }

@@ -15,7 +15,6 @@ struct process_status {
     char state;
     int parent;
     int group;
-    uint64_t cpu_usec;
     uint64_t handled_signals; /* Those that it catches, or blocks to wait for them. Bit 0 is signal 1. */
 };
 

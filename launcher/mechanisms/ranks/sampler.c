@@ -29,6 +29,15 @@ static bool is_flushing(int pid) {
     return false;
 }
 
+/* Finer than the ticks in /proc. */
+static uint64_t read_cpu_usec(int pid) {
+    clockid_t clock = 0;
+    struct timespec used = {0};
+    if (clock_getcpuclockid(pid, &clock) == 0)
+        clock_gettime(clock, &used);
+    return (uint64_t)used.tv_sec * USEC_PER_SEC + (uint64_t)used.tv_nsec / 1000;
+}
+
 static void add_flow(struct process_sample *process, int fd) {
     AUTO_FREE char *path = format_alloc("/proc/%d/fd/%d", process->pid, fd);
     struct statx file;
@@ -66,8 +75,7 @@ static void add_process(struct node_sample *sample, int pid) {
                                        .written_bytes = process_field(io, "wchar:", 10),
                                        .stored_bytes = process_field(io, "\nwrite_bytes:", 10),
                                        .read_bytes = process_field(io, "rchar:", 10),
-                                       .cpu_usec = status.cpu_usec,
-                                       .is_flushing = is_flushing(pid),
+                                       .cpu_usec = read_cpu_usec(pid),
                                        .flows = must_alloc(fds.count + 1, sizeof *process->flows)};
     for (size_t i = 0; i < fds.count; i++)
         add_flow(process, (int)fds.items[i]);
@@ -116,7 +124,7 @@ static void add_traffic(struct node_sample *sample) {
         count_traffic(&sample->processes[i], &sockets, &port_pairs);
 }
 
-void sample_node(const struct relay *relay, struct node_sample *ret) {
+void sample_node(const struct relay *relay, bool is_first, struct node_sample *ret) {
     ret->printed_before_bytes = relay_count_output(relay);
     AUTO_RANKS seen = {0};
     AUTO_RANKS own = {0};
@@ -127,6 +135,8 @@ void sample_node(const struct relay *relay, struct node_sample *ret) {
         process_find_children(ret->processes[i].pid, &children);
         add_children(ret, &children, &seen);
     }
+    for (size_t i = 0; i < ret->count && !is_first; i++)
+        ret->processes[i].is_flushing = is_flushing(ret->processes[i].pid);
     add_traffic(ret);
     ret->printed_after_bytes = relay_count_output(relay);
 }

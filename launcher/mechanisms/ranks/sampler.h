@@ -4,5 +4,6 @@
 #include "launcher/decisions/job/activity.h"
 #include "launcher/mechanisms/output/relay.h"
 
-/* Fills a zeroed sample with all descendants of this process, but for the companions and theirs. */
-void sample_node(const struct relay *relay, struct node_sample *ret);
+/* Fills a zeroed sample with all descendants of this process, but for the companions and theirs. The first
+ * holds up the stop of a job that has crashed, so it does not ask each thread whether it is flushing. */
+void sample_node(const struct relay *relay, bool is_first, struct node_sample *ret);

@@ -1,6 +1,7 @@
 #include "launcher/mechanisms/ranks/tcp_sockets.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
@@ -9,6 +10,10 @@
 #include <string.h>
 
 #include "common/clock.h"
+
+#define UPLOAD_MIN_BYTES 1024
+/* More than the descriptor's buffer holds. */
+#define CLOSINGS_MAX 1000
 
 /* From <netinet/tcp.h>, which cannot be included beside the kernel's longer struct tcp_info. */
 enum {
@@ -90,4 +95,29 @@ const struct tcp_socket *tcp_sockets_find(const struct tcp_sockets *sockets, uin
 void tcp_sockets_free(struct tcp_sockets *sockets) {
     free(sockets->items);
     *sockets = (struct tcp_sockets){0};
+}
+
+int tcp_closings_open(void) {
+    AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    struct sockaddr_nl address = {.nl_family = AF_NETLINK,
+                                  .nl_groups = 1 << (SKNLGRP_INET_TCP_DESTROY - 1) |
+                                               1 << (SKNLGRP_INET6_TCP_DESTROY - 1)};
+    return fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof address) == 0 ? take_fd(&fd) : -1;
+}
+
+uint64_t tcp_closings_count_uploads(int fd) {
+    uint64_t bytes = 0;
+    _Alignas(struct nlmsghdr) char notice[4096];
+    for (unsigned i = 0; i < CLOSINGS_MAX; i++) {
+        ssize_t size = recv(fd, notice, sizeof notice, MSG_DONTWAIT);
+        if (size < 0 && errno != ENOBUFS)
+            break;
+        const struct nlmsghdr *header = (void *)notice;
+        if (!NLMSG_OK(header, size) || header->nlmsg_type != SOCK_DIAG_BY_FAMILY)
+            continue;
+        struct tcp_socket closed = describe(header);
+        if (closed.sent_bytes >= 2 * closed.received_bytes + UPLOAD_MIN_BYTES)
+            bytes += closed.sent_bytes;
+    }
+    return bytes;
 }

@@ -23,3 +23,8 @@ struct tcp_sockets {
 void tcp_sockets_read(const struct ranks *inodes, struct tcp_sockets *ret);
 const struct tcp_socket *tcp_sockets_find(const struct tcp_sockets *sockets, uint32_t inode);
 void tcp_sockets_free(struct tcp_sockets *sockets);
+
+/* A descriptor that hears of each connection that closes in this network namespace, or -1. */
+int tcp_closings_open(void);
+/* The bytes of those since the last call that have mostly sent. */
+uint64_t tcp_closings_count_uploads(int fd);

@@ -4,6 +4,7 @@
 
 #include "launcher/mechanisms/ranks/processes.h"
 #include "launcher/mechanisms/ranks/sampler.h"
+#include "launcher/mechanisms/ranks/tcp_sockets.h"
 
 #define SAMPLE_USEC (250 * USEC_PER_MSEC)
 #define SAMPLES_PER_EVENT 4
@@ -14,6 +15,7 @@ struct work_watch {
     struct event_sink sink;
     sd_event_source *timer;
     struct activity *activity; /* NULL before the first sample. */
+    int closings_fd;
     unsigned sample_count;
     bool is_started;
     bool is_suspended;
@@ -22,8 +24,13 @@ struct work_watch {
 /* Time is counted in samples, so a pause of this process makes nobody look idle. */
 static void take_sample(struct work_watch *watch) {
     struct node_sample sample = {0};
-    sample_node(watch->relay, &sample);
-    watch->activity = watch->activity ? watch->activity : activity_new();
+    sample_node(watch->relay, !watch->activity, &sample);
+    if (watch->activity) {
+        sample.closed_upload_bytes = tcp_closings_count_uploads(watch->closings_fd);
+    } else {
+        watch->activity = activity_new();
+        watch->closings_fd = tcp_closings_open();
+    }
     activity_take(watch->activity, &sample, SAMPLE_USEC);
     loop_arm_timer(watch->timer, clock_now_usec() + SAMPLE_USEC);
 }
@@ -80,6 +87,7 @@ void work_watch_suspend(struct work_watch *watch, bool is_suspended) {
 
 void work_watch_reset(struct work_watch *watch) {
     activity_free(take_pointer(&watch->activity));
+    close_fd(&watch->closings_fd);
     watch->sample_count = 0;
     watch->is_started = false;
     loop_arm_timer(watch->timer, USEC_NEVER);
@@ -88,7 +96,7 @@ void work_watch_reset(struct work_watch *watch) {
 int work_watch_new(sd_event *loop, const struct relay *relay, struct work_handlers handlers,
                    struct event_sink sink, struct work_watch **ret) {
     AUTO_FREE struct work_watch *watch = must_alloc(1, sizeof *watch);
-    *watch = (struct work_watch){.relay = relay, .handlers = handlers, .sink = sink};
+    *watch = (struct work_watch){.relay = relay, .handlers = handlers, .sink = sink, .closings_fd = -1};
     int r = loop_add_timer(loop, PRIORITY_DEADLINES, on_timer, watch, &watch->timer);
     if (r >= 0)
         *ret = take_pointer(&watch);
@@ -99,6 +107,7 @@ void work_watch_free(struct work_watch *watch) {
     if (!watch)
         return;
     loop_remove(&watch->timer);
+    close_fd(&watch->closings_fd);
     activity_free(watch->activity);
     free(watch);
 }
