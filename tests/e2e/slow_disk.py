@@ -9,7 +9,6 @@ import subprocess
 import threading
 import time
 
-import pytest
 from harness import GPURUN
 
 LOOKUP, FORGET, GETATTR, SETATTR, MKDIR, UNLINK, RMDIR, RENAME = 1, 2, 3, 4, 9, 10, 11, 12
@@ -22,12 +21,6 @@ MAX_WRITE = 1 << 17
 
 def can_mount():
     return os.geteuid() == 0 and subprocess.run(["unshare", "-m", "true"], check=False).returncode == 0
-
-
-needs_mounts = pytest.mark.skipif(not can_mount(), reason="needs root, for a mount namespace")
-needs_fuse = pytest.mark.skipif(
-    not can_mount() or not os.path.exists("/dev/fuse"), reason="needs root and FUSE"
-)
 
 
 def start_after(gpurun, mounts, *args, **options):
@@ -137,9 +130,3 @@ class SlowDisk:
         if path not in self.nodes:
             self.nodes.append(path)
         return struct.pack("<Q32x", self.nodes.index(path)) + attributes
-
-
-@pytest.fixture(name="disk")
-def disk_fixture(gpurun):
-    with contextlib.closing(SlowDisk(gpurun)) as disk:
-        yield disk

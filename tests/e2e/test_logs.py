@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 from harness import GPURUN, wait_until
 from process_tree import IDLE, assert_nothing_left, supervisor_of
-from slow_disk import needs_mounts, start_after
+from slow_disk import can_mount, start_after
+
+needs_mounts = pytest.mark.skipif(not can_mount(), reason="needs root, for a mount namespace")
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n'
 # Rank 1 fails, and rank 0 answers SIGTERM with a traceback of its own.

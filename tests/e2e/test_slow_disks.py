@@ -10,9 +10,11 @@ import pytest
 from harness import wait_until
 from loopback_nodes import nodes_fixture  # noqa: F401
 from process_tree import IDLE, supervisor_of, wait_for_file
-from slow_disk import LOOKUP, WRITE, disk_fixture, needs_fuse  # noqa: F401
+from slow_disk import LOOKUP, WRITE, SlowDisk, can_mount
 
-pytestmark = needs_fuse
+pytestmark = pytest.mark.skipif(
+    not can_mount() or not os.path.exists("/dev/fuse"), reason="needs root and FUSE"
+)
 
 NO_ANSWER = "the file system does not answer"
 # The leak check cannot stop a thread that is stuck.
@@ -20,10 +22,12 @@ NO_LEAK_CHECK = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_l
 AWAIT_GO = "until [ -e go ]; do sleep 0.02; done"
 
 
-@pytest.fixture(autouse=True)
-def let_the_stuck_threads_go(gpurun, disk):
-    yield
-    disk.resume()
+@pytest.fixture(name="disk")
+def disk_fixture(gpurun):
+    """A process that is stuck on the disk can go only once that is closed."""
+    disk = SlowDisk(gpurun)
+    yield disk
+    disk.close()
     for job in gpurun.jobs:
         job.process.kill()
     wait_until(lambda: not gpurun.survivors(), "the job's processes to go")
