@@ -80,7 +80,11 @@ static void relay_signal(int supervisor_fd, const siginfo_t *info) {
         suspend(supervisor_fd, info);
         return;
     }
-    if ((signo == SIGINT || signo == SIGUSR1 || signo == SIGUSR2) && info->si_code != SI_KERNEL)
+    bool is_counted = signo == SIGINT || signo == SIGUSR1 || signo == SIGUSR2;
+    /* The supervisor must not ask whether the group has had the signal before timeout(1) has sent it there.
+     */
+    bool is_from_leader = signo != SIGCHLD && info->si_pid == getpgrp();
+    if ((is_counted || is_from_leader) && info->si_code != SI_KERNEL)
         swallow_echo(info);
     /* A hangup from the kernel may have gone to the session's leader alone. */
     bool from_terminal = info->si_code == SI_KERNEL && signo != SIGHUP;

@@ -147,7 +147,7 @@ void service_stopping(struct service *service) {
 void service_finish(struct service *service, const json_t *report) {
     const char *status = json_get_text(report, "status", "");
     if (text_equal(status, "succeeded")) {
-        /* As on a spare node. To systemd, an exit before readiness is a failure whatever its status. */
+        /* To systemd, an exit before readiness is a failure whatever its status. */
         become_ready(service);
         systemd_link_notify(service->link, "STATUS=Job %s succeeded", service->plan->job);
     } else if (text_equal(status, "interrupted")) {

@@ -6,11 +6,13 @@ import signal
 import socket
 import sys
 import threading
+import time
 
 import pytest
-from harness import wait_until
+from harness import GPURUN, wait_until
 from loopback_nodes import finish_together, nodes_fixture  # noqa: F401
 from process_tree import IDLE
+from test_terminal import Terminal
 
 # Each saves until the test lets it finish.
 SAVERS = """
@@ -206,7 +208,8 @@ TRAINER = """
         time.sleep(0.01)
     time.sleep(0.6)
     names = [signal.Signals(signo).name for signo in os.read(arrivals, 100)]
-    print(*names, "worker lives" if os.waitpid(worker, os.WNOHANG)[0] == 0 else "worker died", flush=True)
+    has_died = os.waitid(os.P_PID, worker, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    print(*names, "worker died" if has_died else "worker lives", flush=True)
     os.kill(worker, signal.SIGKILL)
     os.wait()
 """
@@ -232,6 +235,43 @@ def test_sigterm_reaches_the_python_behind_a_wrapper_once(gpurun, wrapper):
     job.process.terminate()
     result = job.finish()
     assert (result.status, result.stdout) == (143, "ready\nSIGTERM worker lives\n")
+
+
+@pytest.mark.parametrize("wrapper", ["exec {}", "{}; true"])
+@pytest.mark.parametrize(("send", "worker"), [(os.kill, "lives"), (os.killpg, "died")])
+def test_on_a_terminal_rank_0_gets_a_signal_to_the_group_once(gpurun, wrapper, send, worker):
+    script = gpurun.write("train.py", TRAINER)
+    with contextlib.closing(
+        Terminal(gpurun, "sh", "-c", wrapper.format(f"{PYTHON} {script}"), program=GPURUN)
+    ) as terminal:
+        terminal.expect("ready\r\n")
+        send(terminal.job.pid, signal.SIGTERM)
+        assert terminal.expect(f" worker {worker}").splitlines()[-1] == "SIGTERM"
+        assert terminal.job.finish().status == 143
+
+
+@pytest.mark.usefixtures("sink")
+def test_a_signal_reaches_a_busy_script_whose_launcher_exits_with_0(gpurun):
+    launcher = """
+        import os, signal, subprocess, sys
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+        subprocess.run([sys.executable, "save.py", "file"])
+    """
+    job = gpurun.start(gpurun.write("launch.py", launcher))
+    wait_until((gpurun.directory / "saving").exists)
+    time.sleep(0.02)  # /proc tells a process's age in hundredths of a second.
+    job.process.terminate()
+    result = job.finish()
+    assert (result.status, [each[:2] for each in ended(result)]) == (143, [(None, "SIGTERM")])
+
+
+def test_an_upload_that_a_stop_handler_starts_is_waited_for(gpurun):
+    upload = "for i in 1 2 3 4 5; do echo part >>parts; sleep 0.1; done; echo saved"
+    job = gpurun.start("sh", "-c", f"trap '({upload}) & exit 0' TERM; echo ready; {IDLE}")
+    job.wait_for("ready")
+    job.process.terminate()
+    result = job.finish()
+    assert (result.status, result.stdout) == (143, "ready\nsaved\n")
 
 
 def test_sigusr1_passes_over_a_wrapper_that_would_die_of_it(gpurun):

@@ -15,6 +15,7 @@
 #include "launcher/mechanisms/companions/companion.h"
 #include "launcher/mechanisms/companions/preloader.h"
 #include "launcher/mechanisms/network/port.h"
+#include "launcher/mechanisms/ranks/group_witness.h"
 #include "launcher/mechanisms/ranks/memory_watch.h"
 #include "launcher/mechanisms/ranks/spawn.h"
 #include "launcher/mechanisms/ranks/sweep.h"
@@ -45,6 +46,7 @@ struct crew {
     struct port_reservation port;
     struct memory_watch memory[2]; /* The older first. */
     sd_event_source *memory_timer;
+    struct companion *witness; /* Only while rank 0 shares gpurun's process group. */
     struct sweep *sweep;
     sd_event_source *sweep_timer;
 };
@@ -193,6 +195,10 @@ static int start_member(struct crew *crew, const struct attempt *attempt, unsign
     if (r < 0)
         return r;
     member->pid = r;
+    if (member->is_in_foreground) {
+        companion_free(crew->witness);
+        crew->witness = group_witness_start(crew->loop, launch->foreground_group);
+    }
     deliver(crew, (struct event){.kind = EVENT_RANK_STARTED, .rank = rank_of(member), .pid = member->pid});
     return 0;
 }
@@ -279,6 +285,8 @@ static void continue_sweep(struct crew *crew) {
     for (const struct member *member = crew->members; member < crew->members + crew->count; member++)
         if (member->pid != 0)
             ranks_add(&rank_pids, (unsigned)member->pid);
+    if (group_witness_has_seen(crew->witness, SIGTERM))
+        sweep_withhold_from_group(crew->sweep, crew->launch->foreground_group);
     if (sweep_round(crew->sweep, &rank_pids))
         end_sweep(crew);
     else
@@ -346,7 +354,7 @@ void crew_signal(struct crew *crew, unsigned rank, int signo, bool from_terminal
     struct member *member = member_of(crew, rank);
     bool stops = signo != SIGUSR1 && signo != SIGUSR2;
     if (stops)
-        sweep_note_stop(crew->sweep);
+        sweep_note_stop(crew->sweep, true);
     if (member->pid == 0)
         return;
     note_owed(member, signo);
@@ -358,13 +366,15 @@ void crew_signal(struct crew *crew, unsigned rank, int signo, bool from_terminal
     /* Not the group: DataLoader workers that die first make the rank report a false error. The terminal's
      * signals do go to the group, since a shell script waits for its command to take them. */
     bool to_group = (from_terminal || signo == SIGINT) && !member->is_in_foreground;
-    bool has_had_it = from_terminal && member->is_in_foreground;
+    bool has_had_it =
+        member->is_in_foreground && (from_terminal || group_witness_has_seen(crew->witness, signo));
     if (!has_had_it && (!to_group || kill(-member->pid, signo) < 0))
         sweep_stop_rank(crew->sweep, member->pid, signo);
 }
 
 void crew_terminate_after_save(struct crew *crew, unsigned rank) {
     const struct member *member = member_of(crew, rank);
+    sweep_note_stop(crew->sweep, false);
     /* A worker that has yet to become the program has nothing to save. */
     if (member->pid == 0 || member->channel || !sweep_put_off_sigterm(crew->sweep, member->pid))
         crew_signal(crew, rank, SIGTERM, false);
@@ -411,6 +421,7 @@ void crew_free(struct crew *crew) {
     for (unsigned i = 0; i < crew->count; i++)
         channel_free(crew->members[i].channel);
     preloader_free(crew->preloader);
+    companion_free(crew->witness);
     loop_remove(&crew->sweep_timer);
     loop_remove(&crew->memory_timer);
     port_release(&crew->port);

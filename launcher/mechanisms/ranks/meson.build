@@ -1,6 +1,7 @@
 launcher_sources += files(
   'crew.c',
   'gauge.c',
+  'group_witness.c',
   'job_socket.c',
   'listener.c',
   'memory_watch.c',

@@ -6,8 +6,10 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/files.h"
 #include "common/process_stat.h"
 #include "common/text.h"
@@ -91,6 +93,7 @@ bool process_read_status(int pid, struct process_status *ret) {
     enum {
         PARENT = 4,
         GROUP = 5,
+        START = 22,
         BLOCKED = 32,
         CAUGHT = 34
     };
@@ -105,8 +108,21 @@ bool process_read_status(int pid, struct process_status *ret) {
         fields[i] = strtoull(at, &at, 10);
     ret->parent = (int)fields[PARENT];
     ret->group = (int)fields[GROUP];
+    ret->start_ticks = fields[START];
     ret->handled_signals = fields[CAUGHT] | fields[BLOCKED];
     return true;
+}
+
+uint64_t process_ticks_now(void) {
+    struct timespec now = {0};
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    uint64_t usec = (uint64_t)now.tv_sec * USEC_PER_SEC + (uint64_t)now.tv_nsec / 1000;
+    return usec / (USEC_PER_SEC / (uint64_t)sysconf(_SC_CLK_TCK));
+}
+
+uint64_t process_pending_signals(int pid) {
+    AUTO_FREE char *status = process_read(pid, "status");
+    return process_field(status, "\nShdPnd:", 16);
 }
 
 char *process_name(int pid) {

@@ -15,9 +15,18 @@ struct process_status {
     char state;
     int parent;
     int group;
+    uint64_t start_ticks;
     uint64_t handled_signals; /* Those that it catches, or blocks to wait for them. Bit 0 is signal 1. */
 };
 
+static inline bool signal_mask_has(uint64_t mask, int signo) {
+    return signo <= 64 && mask >> (signo - 1) & 1;
+}
+
+/* The time now, as in `start_ticks`. */
+uint64_t process_ticks_now(void);
+/* The mask of the signals that were sent to the process and that it has not taken yet. */
+uint64_t process_pending_signals(int pid);
 /* Returns false if the process has gone. */
 bool process_read_status(int pid, struct process_status *ret);
 /* A file or link in /proc/PID, to be freed; empty if it cannot be read. */

@@ -26,12 +26,15 @@
 struct ending {
     int signo; /* Of the rounds; 0 before they begin. */
     uint64_t begun_usec;
+    uint64_t stop_ticks;     /* When the first rank was stopped, as /proc counts. */
     struct ranks put_off;    /* Ranks that are owed SIGTERM. */
     struct ranks wrapped;    /* Programs that got their rank's signal through its wrapper. */
     struct ranks terminated; /* Leftovers. */
     struct ranks killed;
+    int terminated_group; /* Its members have had SIGTERM from elsewhere; or 0. */
     unsigned reported_count;
     bool has_stopped_ranks;
+    bool is_on_purpose; /* They were stopped for no failure. */
     bool has_failed_rank;
     bool has_stopped_waiting;
     bool awaits_leftovers; /* Only they are left, and have not had SIGTERM. */
@@ -57,8 +60,13 @@ static void report_end(struct sweep *sweep, int pid, int signo) {
         (struct event){.kind = EVENT_PROCESS_ENDED, .pid = pid, .signo = signo, .evidence = facts});
 }
 
-void sweep_note_stop(struct sweep *sweep) {
-    sweep->ending.has_stopped_ranks = true;
+void sweep_note_stop(struct sweep *sweep, bool is_on_purpose) {
+    struct ending *ending = &sweep->ending;
+    if (!ending->has_stopped_ranks) {
+        ending->stop_ticks = process_ticks_now();
+        ending->is_on_purpose = is_on_purpose;
+    }
+    ending->has_stopped_ranks = true;
 }
 
 void sweep_stop_rank(struct sweep *sweep, int pid, int signo) {
@@ -97,6 +105,10 @@ void sweep_withhold_sigterm(struct sweep *sweep) {
         sweep->ending.signo = SIGCONT;
 }
 
+void sweep_withhold_from_group(struct sweep *sweep, int group) {
+    sweep->ending.terminated_group = group;
+}
+
 static struct work on_sample(void *context, const struct activity *activity) {
     struct sweep *sweep = context;
     review_put_off(sweep, 0);
@@ -115,14 +127,36 @@ bool sweep_is_running(const struct sweep *sweep) {
     return sweep->ending.signo != 0;
 }
 
+/* What a leftover may finish before it gets SIGTERM. */
+enum patience {
+    PATIENCE_NONE,
+    PATIENCE_SAVE,
+    PATIENCE_ANY_WORK,
+    PATIENCE_COUNT,
+};
+
+static enum patience patience_for(const struct ending *ending, int pid) {
+    struct process_status status;
+    if (ending->has_stopped_waiting || ending->signo != SIGTERM || !process_read_status(pid, &status))
+        return PATIENCE_NONE;
+    /* What a stop handler has started is a part of its save. */
+    if (ending->has_stopped_ranks ? status.start_ticks >= ending->stop_ticks : !ending->has_failed_rank)
+        return PATIENCE_ANY_WORK;
+    /* What has a session of its own was meant to outlive its rank. After a signal, though, any leftover may
+     * be the script itself, whose wrapper has gone and which needs the signal to begin its save. */
+    bool is_detached = getsid(pid) != getsid(0);
+    if (ending->is_on_purpose)
+        return is_detached ? PATIENCE_SAVE : PATIENCE_NONE;
+    return is_detached ? PATIENCE_ANY_WORK : PATIENCE_SAVE;
+}
+
 /* These leftovers wait for any one of them, since an idle one may be the next stage of its pipeline. */
-static bool must_wait(struct sweep *sweep, const struct ranks *leftovers, bool are_detached) {
+static bool must_wait(struct sweep *sweep, const struct ranks *leftovers, enum patience patience) {
     const struct ending *ending = &sweep->ending;
-    if (ending->has_stopped_waiting || ending->signo != SIGTERM || leftovers->count == 0)
+    if (patience == PATIENCE_NONE || leftovers->count == 0)
         return false;
     const struct activity *activity = work_watch_look(sweep->watch);
-    /* What has a session of its own was meant to outlive its rank, however that ends. */
-    if (!ending->has_failed_rank || are_detached) {
+    if (patience == PATIENCE_ANY_WORK) {
         uint64_t quiet_usec = ending->has_failed_rank ? LINGER_USEC : QUIET_USEC;
         return activity_quiet_usec(activity) < quiet_usec ||
                clock_now_usec() < ending->begun_usec + quiet_usec ||
@@ -150,7 +184,7 @@ static void find_leftovers(const struct sweep *sweep, const struct ranks *orphan
 static void terminate(struct sweep *sweep, const struct ranks *leftovers) {
     for (const unsigned *pid = leftovers->items; pid < leftovers->items + leftovers->count; pid++) {
         ranks_add(&sweep->ending.terminated, *pid);
-        if (sweep->ending.signo != SIGTERM) {
+        if (sweep->ending.signo != SIGTERM || getpgid((int)*pid) == sweep->ending.terminated_group) {
             kill((int)*pid, SIGCONT);
             continue;
         }
@@ -167,18 +201,18 @@ static void terminate_leftovers(struct sweep *sweep, const struct ranks *process
             ranks_add(&orphans, processes->items[i]);
     AUTO_RANKS leftovers = {0};
     find_leftovers(sweep, &orphans, &leftovers);
-    AUTO_RANKS attached = {0};
-    AUTO_RANKS detached = {0};
+    struct ranks alike[PATIENCE_COUNT] = {0};
     for (size_t i = 0; i < leftovers.count; i++)
-        ranks_add(getsid((int)leftovers.items[i]) == getsid(0) ? &attached : &detached, leftovers.items[i]);
-    bool spares_attached = must_wait(sweep, &attached, false),
-         spares_detached = must_wait(sweep, &detached, true);
-    if (!spares_attached)
-        terminate(sweep, &attached);
-    if (!spares_detached)
-        terminate(sweep, &detached);
-    sweep->ending.awaits_leftovers =
-        (spares_attached ? attached.count : 0) + (spares_detached ? detached.count : 0) == processes->count;
+        ranks_add(&alike[patience_for(&sweep->ending, (int)leftovers.items[i])], leftovers.items[i]);
+    size_t spared_count = 0;
+    for (enum patience patience = 0; patience < PATIENCE_COUNT; patience++) {
+        if (must_wait(sweep, &alike[patience], patience))
+            spared_count += alike[patience].count;
+        else
+            terminate(sweep, &alike[patience]);
+        ranks_free(&alike[patience]);
+    }
+    sweep->ending.awaits_leftovers = spared_count == processes->count;
 }
 
 static void name_survivor(int pid, struct relay *relay) {

@@ -23,13 +23,15 @@ void sweep_suspend(struct sweep *sweep, bool is_suspended);
 void sweep_stop_rank(struct sweep *sweep, int pid, int signo);
 /* If the rank is saving, it gets SIGTERM only afterwards, and this returns true. */
 bool sweep_put_off_sigterm(struct sweep *sweep, int pid);
-/* Any signal to stop a rank has been sent by other means. */
-void sweep_note_stop(struct sweep *sweep);
+/* Before a rank is stopped, by whatever means: for a signal or the like, or else for a failure. */
+void sweep_note_stop(struct sweep *sweep, bool is_on_purpose);
 void sweep_note_exit(struct sweep *sweep, int pid, bool is_clean);
 /* Sends each SIGTERM that was put off, and puts off no more. */
 void sweep_stop_waiting(struct sweep *sweep);
 /* Every process has had SIGTERM from elsewhere, so those that are there now must not get another. */
 void sweep_withhold_sigterm(struct sweep *sweep);
+/* The same for one process group. */
+void sweep_withhold_from_group(struct sweep *sweep, int group);
 
 /* Begins the rounds, or changes their signal. Any but SIGKILL goes once to each process that is no rank. */
 void sweep_begin(struct sweep *sweep, int signo);

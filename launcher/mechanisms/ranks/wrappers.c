@@ -52,10 +52,6 @@ static char *program_of(int pid) {
     return must_copy(path_name(path));
 }
 
-static bool has_signal(uint64_t mask, int signo) {
-    return signo <= 64 && mask >> (signo - 1) & 1;
-}
-
 /* Adds the process if it is Python, handles the signal, or is a shell with such a process below it. Like
  * torchrun's signal, this stays within the rank's process group. Returns whether anything was added. */
 static bool add_targets(struct descent *descent, int pid, int group, unsigned depth, bool is_below_trap) {
@@ -63,7 +59,7 @@ static bool add_targets(struct descent *descent, int pid, int group, unsigned de
     if (depth > DEPTH_MAX || !process_read_status(pid, &status) || (depth > 0 && status.group != group))
         return false;
     AUTO_FREE char *program = program_of(pid);
-    bool is_wrapper = is_shell(program), handles = has_signal(status.handled_signals, descent->signo);
+    bool is_wrapper = is_shell(program), handles = signal_mask_has(status.handled_signals, descent->signo);
     bool is_program = !is_wrapper && (handles || text_starts_with(program, "python"));
     AUTO_RANKS children = {0};
     if (!is_program)
@@ -83,10 +79,9 @@ static bool add_targets(struct descent *descent, int pid, int group, unsigned de
 /* A wrapper may pass on another signal than the one that it got. */
 static bool has_signal_pending(int pid) {
     static const int signals[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
-    AUTO_FREE char *status = process_read(pid, "status");
-    uint64_t pending = process_field(status, "\nShdPnd:", 16);
+    uint64_t pending = process_pending_signals(pid);
     for (size_t i = 0; i < COUNT_OF(signals); i++)
-        if (has_signal(pending, signals[i]))
+        if (signal_mask_has(pending, signals[i]))
             return true;
     return false;
 }
@@ -177,7 +172,7 @@ void wrappers_notify(int pid, int signo) {
     for (const struct target *target = descent.targets; target < descent.targets + descent.count; target++) {
         struct process_status status;
         if (!target->is_paused && process_read_status(target->pid, &status) &&
-            has_signal(status.handled_signals, signo))
+            signal_mask_has(status.handled_signals, signo))
             is_taken |= kill(target->pid, signo) == 0;
     }
     if (!is_taken)
