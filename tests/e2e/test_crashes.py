@@ -134,7 +134,7 @@ def test_a_lost_dataloader_worker_is_the_ranks_own_failure(gpurun):
             while True:
                 select.select([], [], [], 0.05)  # Another thread may take the signal, and not wake this one.
 
-        def describe_chain(error, plain=crash_report.describe_chain):
+        def describe_chain(error, plain=crash_report.describe_chain, **_):
             crash_report.describe_chain = plain
             lose(second._workers[0])
 

@@ -226,8 +226,7 @@ def test_an_import_that_starts_cuda_starts_cold(gpurun):
     assert gpurun.run(*job, env=standins.env(2)).stdout == "warm\n" * 2
     write_job(gpurun, "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)")
     assert_cold(gpurun.run(*job, env=standins.env(2)), "importing mod starts CUDA")
-    # The error of this call is what tells that the driver is loaded but not started.
-    assert standins.lines("breaches") == ["0 cuDeviceGetCount before cuInit"]
+    standins.assert_no_breach()
 
 
 def test_an_import_that_hangs_starts_cold(gpurun):

@@ -64,6 +64,35 @@ def test_the_fate_of_an_exception_in_flight(tmp_path, body, fate):
 
 
 @pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        ("KeyError('name')", "'name'"),
+        ("subprocess.CalledProcessError(1, ['ls'])", "Command '['ls']' returned non-zero exit status 1."),
+        ("ValueError('the loss is', Loud())", "the loss is, <Loud>"),
+        ("ValueError([Loud()])", "<list>"),
+        ("LoudError('text')", "text"),
+    ],
+)
+def test_a_careful_report_runs_no_code_of_the_script(tmp_path, error, message):
+    body = f"""
+        import subprocess
+        from gpurun_guard import crash_report
+        shout = lambda *_: print("the script's code has run")
+        class Loud:
+            __repr__ = __getattr__ = shout
+            __dict__ = __class__ = property(shout)
+        class LoudError(Exception):
+            __str__ = shout
+        try:
+            loud = Loud()
+            raise {error} if True else loud.member
+        except Exception as error:
+            print(crash_report.describe_chain(error, is_careful=True)[0]["message"])
+    """
+    assert run(tmp_path, body) == message
+
+
+@pytest.mark.parametrize(
     ("body", "told"),
     [
         ("sys.exit(3)", "3 True True"),

@@ -12,6 +12,7 @@
 #define USE "'sequence': 'use', 'ranks': null"
 #define FSDP USE ", 'position': 3"
 #define IDLE(number) "'sequence': 'wrap', 'ranks': null, 'idle': true, 'number': " #number
+#define EXTRA "{'name': 'extra', 'dtype': 'float32', 'shape': [2, 2]}"
 #define GROUP(ranks) "'sequence': 'ddp', 'collective': true, 'ranks': " ranks
 
 struct job {
@@ -105,6 +106,53 @@ TEST(equal_models_go_on_together) {
     report(job, 0, DDP, DENSE);
     expect(job, "go0 go1 go2 go3 ");
     assert_true(live_layout_check.deadline(job->check) == USEC_NEVER);
+}
+
+#define CHECKED(parameters, dimensions, extents, has_handler)                                                \
+    DDP ", 'torch_check': {'parameters': " #parameters ", 'dimensions': " #dimensions                        \
+        ", 'extents': " #extents ", 'has_handler': " #has_handler "}"
+
+/* Rank 2 has another model. */
+static struct job *job_with_mismatch(const char *odd_members) {
+    struct job *job = job_new((struct settings){0}, WORLD);
+    for (unsigned rank = 0; rank < WORLD; rank++)
+        report(job, rank, rank == 2 ? odd_members : CHECKED(2, 4, 7, false),
+               rank == 2 ? DENSE : DENSE ", " EXTRA);
+    return job;
+}
+
+TEST(a_mismatch_is_left_to_torch_only_if_that_raises_into_a_handler) {
+    const struct {
+        const char *odd_members;
+        bool stops;
+    } cases[] = {
+        {CHECKED(1, 2, 8, true), false}, {CHECKED(2, 4, 8, true), false}, {CHECKED(2, 4, 7, true), true},
+        {CHECKED(2, 3, 8, true), true},  {CHECKED(1, 2, 8, false), true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_JOB *job = job_with_mismatch(cases[i].odd_members);
+        assert_int_equal(job->cause != NULL, cases[i].stops);
+        assert_int_equal(strstr(buffer_text(&job->log), "stop") != NULL, cases[i].stops);
+    }
+}
+
+TEST(a_rejected_mismatch_is_the_cause_only_of_ranks_that_are_involved) {
+    for (unsigned failed = 0; failed < 2; failed++) {
+        AUTO_JOB *job = job_with_mismatch(CHECKED(1, 2, 8, true));
+        send_message(job, 1, "layout-rejection", "'state': 'over'", NULL);
+        deliver(job, (struct event){.kind = EVENT_RANK_EXITED, .rank = failed, .exit_code = 3});
+        AUTO_CAUSE *cause = cause_new(CAUSE_EXIT, 3, "a rank has exited");
+        live_layout_check.annotate(job->check, cause);
+        assert_int_equal(cause->exit_code, failed == 1 ? 3 : 65);
+    }
+}
+
+TEST(a_provisional_mismatch_stops_the_job_only_if_a_part_differs) {
+    AUTO_JOB *job = job_new((struct settings){0}, WORLD);
+    report_all(job, USE ", 'provisional': true", 2, DENSE ", " EXTRA, DENSE);
+    report_all(job, DDP ", 'part': true", 2, DENSE, DENSE);
+    report_all(job, DDP ", 'part': true, 'number': 1", 1, DENSE, EXTRA);
+    expect_culprits(job, "rank 2");
 }
 
 TEST(a_mismatch_stops_every_rank) {
@@ -314,6 +362,9 @@ TEST(a_new_world_forgets_the_open_rounds_of_the_old) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(equal_models_go_on_together),
+        cmocka_unit_test(a_mismatch_is_left_to_torch_only_if_that_raises_into_a_handler),
+        cmocka_unit_test(a_rejected_mismatch_is_the_cause_only_of_ranks_that_are_involved),
+        cmocka_unit_test(a_provisional_mismatch_stops_the_job_only_if_a_part_differs),
         cmocka_unit_test(a_mismatch_stops_every_rank),
         cmocka_unit_test(nobody_waits_for_a_rank_without_a_guard),
         cmocka_unit_test(a_report_may_overtake_the_joining_of_another_rank),

@@ -1,7 +1,8 @@
 /* Collects the layouts that the guards report as ranks wrap and first use their models, and answers them.
  *
  *   layout          id, sequence, number, ranks (null for all), collective, position, idle, exact_strides,
- *                   source; the attachment is a layout file, or empty if the guard could not read the model
+ *                   provisional, part, torch_check, source; the attachment is a layout file, or empty if the
+ *                   guard could not read the model
  *   layout-verdict  id, stop, repairs
  *
  * The reports of one sequence, number and set of ranks form a round, which is judged when it is complete.
@@ -11,7 +12,10 @@
  * Ranks may wrap and run their models in any order until they communicate, so a round need not hold one
  * model. What a mismatch leads to depends on what the reports say:
  *
- *   collective  The constructor communicates. The job stops.
+ *   collective  The constructor communicates. The job stops, unless the script has a use for PyTorch's
+ *               own error; see layout_rejection.h.
+ *   provisional The constructor may yet change the model, and then communicates it in parts. If a part
+ *               differs, the job stops for the mismatch of the whole, which says more.
  *   position    The model's first collective is next, after this many of its group. The job stops if all
  *               ranks give the same number.
  *   idle        The model is only wrapped so far. The mismatch is recalled if the job fails.
@@ -25,6 +29,8 @@
 #include "common/layout/encoding.h"
 #include "common/text.h"
 #include "launcher/decisions/job/check.h"
+#include "launcher/decisions/layouts/layout_cause.h"
+#include "launcher/decisions/layouts/layout_rejection.h"
 #include "launcher/decisions/layouts/live_layout_verdict.h"
 #include "launcher/decisions/layouts/wrapped_models.h"
 
@@ -63,6 +69,9 @@ struct round {
     size_t text_count;
     json_int_t position; /* NO_POSITION unless all reports so far agree on it. */
     bool collective;
+    bool provisional;
+    bool part;
+    struct torch_check torch_check;
     bool idle;
     bool exact_strides;
     bool abandoned;    /* A member could not read its model. */
@@ -96,6 +105,9 @@ struct live_layouts {
     char *tolerated; /* The first mismatch that --guard warn has let pass. */
     struct wrapped_models *wrapped;
     struct doubt doubt;
+    struct layout_rejection *rejection;
+    struct cause *provisional; /* The mismatch of the models that these ranks are constructing, or NULL. */
+    struct ranks provisional_members;
 };
 
 static void *begin(const struct plan *plan, UNUSED uint64_t now_usec) {
@@ -103,6 +115,7 @@ static void *begin(const struct plan *plan, UNUSED uint64_t now_usec) {
     state->plan = plan;
     state->guards = must_alloc(plan->world_size, sizeof *state->guards);
     state->wrapped = wrapped_models_new(plan->world_size);
+    state->rejection = layout_rejection_new(plan->world_size);
     return state;
 }
 
@@ -211,6 +224,9 @@ static void take_seat(struct live_layouts *state, struct round *round, struct se
     round->position = round->reported == 0 || position == round->position ? position : NO_POSITION;
     round->reported++;
     round->collective |= json_get_flag(report->body, "collective");
+    round->provisional |= json_get_flag(report->body, "provisional");
+    round->part |= json_get_flag(report->body, "part");
+    torch_check_add(&round->torch_check, json_object_get(report->body, "torch_check"));
     round->idle |= json_get_flag(report->body, "idle");
     round->exact_strides |= json_get_flag(report->body, "exact_strides");
     round->abandoned |= text->size == 0;
@@ -237,18 +253,14 @@ static enum free_strides free_strides_of(const struct live_layouts *state, const
     return round->any_released ? FREE_STRIDES_TOO_LATE : FREE_STRIDES_REPAIR;
 }
 
-static const char *summary_of(const struct cause *cause) {
-    return cause->summary ? cause->summary : cause->headline;
-}
-
 static void warn_of(struct live_layouts *state, const struct cause *cause, struct actions *actions) {
-    if (is_new_warning(state, summary_of(cause)))
+    if (is_new_warning(state, layout_cause_summary(cause)))
         actions_publish(actions, cause_to_notice(cause, "warning"));
 }
 
 static void tolerate(struct live_layouts *state, const struct cause *cause, struct actions *actions) {
     if (!state->tolerated)
-        state->tolerated = must_copy(summary_of(cause));
+        state->tolerated = must_copy(layout_cause_summary(cause));
     warn_of(state, cause, actions);
 }
 
@@ -297,10 +309,25 @@ static void weigh_unpaired(struct live_layouts *state, const struct round *round
     }
     if (round->idle && is_in_doubt(state))
         return;
-    doubt.summary = must_copy(summary_of(verdict->cause));
+    doubt.summary = must_copy(layout_cause_summary(verdict->cause));
     doubt_free(&state->doubt);
     state->doubt = doubt;
     doubt = (struct doubt){0};
+}
+
+/* Whether these ranks are constructing the models whose mismatch is provisional. */
+static bool continues_provisional(const struct live_layouts *state, const struct round *round) {
+    return state->provisional && ranks_contain(&state->provisional_members, round->members.items[0]);
+}
+
+static void keep_provisional(struct live_layouts *state, const struct round *round,
+                             struct live_verdict *verdict) {
+    if (!verdict->cause && !continues_provisional(state, round))
+        return;
+    cause_free(state->provisional);
+    state->provisional = take_pointer(&verdict->cause);
+    ranks_free(&state->provisional_members);
+    ranks_add_all(&state->provisional_members, &round->members);
 }
 
 static struct cause *judge(struct live_layouts *state, struct round *round, struct actions *actions) {
@@ -313,14 +340,25 @@ static struct cause *judge(struct live_layouts *state, struct round *round, stru
     AUTO_LIVE_VERDICT verdict =
         live_layout_judge(models, round->members.count, free_strides_of(state, round));
     if (!is_paired(state, round)) {
-        weigh_unpaired(state, round, &verdict, actions);
+        if (round->provisional)
+            keep_provisional(state, round, &verdict);
+        else
+            weigh_unpaired(state, round, &verdict, actions);
         return NULL;
+    }
+    if (verdict.cause && round->part && continues_provisional(state, round)) {
+        cause_free(verdict.cause);
+        verdict.cause = cause_copy(state->provisional);
     }
     if (verdict.remark && is_new_warning(state, verdict.remark))
         actions_warn(actions, "%s", verdict.remark);
     bool stop = verdict.cause && state->plan->settings->guard != GUARD_WARN;
     if (verdict.cause && !stop)
         tolerate(state, verdict.cause, actions);
+    if (stop && !state->plan->settings->layout_output && torch_check_is_awaited(&round->torch_check)) {
+        layout_rejection_begin(state->rejection, take_pointer(&verdict.cause), &round->members, actions);
+        stop = false;
+    }
     release(round, stop, verdict.repairs, actions);
     return stop ? take_pointer(&verdict.cause) : NULL;
 }
@@ -442,6 +480,9 @@ static struct cause *handle(void *context, const struct event *event, struct act
         on_timer(state, event->usec, actions);
     if (event->rank >= state->plan->world_size)
         return NULL;
+    struct cause *rejected = layout_rejection_handle(state->rejection, event, actions);
+    if (rejected)
+        return rejected;
     struct guard *guard = &state->guards[event->rank];
     if (event->kind == EVENT_GUARD_GONE)
         *guard = (struct guard){.has_joined = guard->has_joined, .is_gone = true};
@@ -466,9 +507,14 @@ static uint64_t deadline(const void *context) {
 
 static void annotate(const void *context, struct cause *cause) {
     const struct live_layouts *state = context;
-    const char *finding = state->tolerated ? state->tolerated : state->doubt.summary;
-    if (!(state->tolerated || is_in_doubt(state)) || cause->kind == CAUSE_LAYOUT ||
-        cause->kind == CAUSE_INTERRUPTED)
+    layout_rejection_explain(state->rejection, cause);
+    const struct cause *rejected = layout_rejection_cause(state->rejection);
+    const char *finding = state->tolerated;
+    if (!finding && is_in_doubt(state))
+        finding = state->doubt.summary;
+    if (!finding && rejected)
+        finding = layout_cause_summary(rejected);
+    if (!finding || cause->kind == CAUSE_LAYOUT || cause->kind == CAUSE_INTERRUPTED)
         return;
     buffer_printf(&cause->remedy, "This may follow from %s (%s).\n",
                   state->tolerated ? "the layouts that --guard warn let pass"
@@ -485,6 +531,9 @@ static void end(void *context) {
     strings_free(&state->warned);
     free(state->tolerated);
     doubt_free(&state->doubt);
+    layout_rejection_free(state->rejection);
+    cause_free(state->provisional);
+    ranks_free(&state->provisional_members);
     wrapped_models_free(state->wrapped);
     free(state->guards);
     free(state);

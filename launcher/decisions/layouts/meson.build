@@ -1,5 +1,6 @@
 launcher_sources += files(
   'layout_cause.c',
+  'layout_rejection.c',
   'layout_text.c',
   'live_layout.c',
   'live_layout_verdict.c',

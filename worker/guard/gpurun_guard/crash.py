@@ -21,7 +21,7 @@ from collections.abc import Callable
 from types import ModuleType, TracebackType
 from typing import Any
 
-from gpurun_guard import core, crash_fate, crash_report, threads
+from gpurun_guard import core, crash_fate, crash_report, layout_rejection, threads
 
 _WHAT = "reporting an exception"
 
@@ -34,14 +34,19 @@ class _Seen:
     is_final = False
 
 
-def _report(error: BaseException | None, *, is_doomed: bool = False, **members: Any) -> None:
+def _report(
+    error: BaseException | None, *, is_failing: bool = True, is_doomed: bool = False, **members: Any
+) -> None:
+    """`is_failing` is false where the rank may yet exit with 0, and nothing else has failed."""
+    layout_rejection.review(error, is_failing=is_failing)
+    is_careful = threading.get_ident() == core.guard_thread() and not crash_fate.has_left_the_script(error)
     if isinstance(error, SystemExit):
         code = error.code if isinstance(error.code, int) else int(error.code is not None)
         members["exit_code"] = code & 0xFF
         members["is_incidental"] = not crash_fate.exits_from_handler(error)
         error = error.__context__ if code else None
     if error is not None:
-        members["chain"] = crash_report.describe_chain(error)
+        members["chain"] = crash_report.describe_chain(error, is_careful=is_careful)
     if is_doomed:
         members.update(pid=os.getpid(), joined=core.joined())
     core.send({"type": "crash", **members})
@@ -59,7 +64,8 @@ def _report_final() -> None:
         error = _final_error()
         if error is not None:
             _Seen.is_final = True
-            _report(error, uncaught=True, is_doomed=crash_fate.was_the_last_word(error))
+            is_doomed = crash_fate.was_the_last_word(error)
+            _report(error, uncaught=True, is_failing=is_doomed, is_doomed=is_doomed)
 
     if core.active() and not _Seen.is_final:
         core.finish(_WHAT, report)
@@ -150,7 +156,7 @@ def _note_abrupt_exit(abrupt_exit: Callable[[], None]) -> None:
     try:
         error = sys.exc_info()[1]
         if core.active() and error is not None:
-            core.finish(_WHAT, lambda: _report(error))
+            core.finish(_WHAT, lambda: _report(error, is_failing=False))
     finally:
         abrupt_exit()
 

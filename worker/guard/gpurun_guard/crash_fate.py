@@ -36,16 +36,22 @@ def _blocks_around(frame: FrameType) -> Iterator[Fate]:
             yield Fate.FATAL
 
 
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    return (each for each in frames.outwards(frame) if each.f_globals.get("__name__") != "runpy")
+
+
 def _any_may_catch(stack: Iterable[FrameType]) -> bool:
-    callers = (each for each in stack if each.f_globals.get("__name__") != "runpy")
-    return any(fate is not Fate.FATAL for each in callers for fate in _blocks_around(each))
+    return any(fate is not Fate.FATAL for each in stack for fate in _blocks_around(each))
+
+
+def script_frames(frame: FrameType) -> Iterator[FrameType]:
+    """The frame and its callers, without torch's, whose handlers only log an error."""
+    return (each for each in _callers(frame) if not frames.is_torch_file(each.f_code.co_filename))
 
 
 def could_be_caught(frame: FrameType) -> bool:
-    """Whether the script could catch an error raised at this frame. torch's own handlers only log it."""
-    return _any_may_catch(
-        each for each in frames.outwards(frame) if not frames.is_torch_file(each.f_code.co_filename)
-    )
+    """Whether the script could catch an error that is raised at this frame."""
+    return _any_may_catch(script_frames(frame))
 
 
 def foresee(error: BaseException) -> Fate:
@@ -56,7 +62,7 @@ def foresee(error: BaseException) -> Fate:
     here = set(_blocks_around(handler))
     if here != {Fate.FATAL}:
         return Fate.CAUGHT if Fate.CAUGHT in here else Fate.UNKNOWN
-    may_catch = _any_may_catch(frames.outwards(handler.f_back))
+    may_catch = _any_may_catch(_callers(handler.f_back))
     return Fate.UNKNOWN if may_catch or isinstance(error, _PROTOCOL_ERRORS) else Fate.FATAL
 
 

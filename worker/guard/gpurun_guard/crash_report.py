@@ -1,13 +1,18 @@
-"""Describes an exception as decisions/blame/evidence.h lays out. Tensor values and strings stay out."""
+"""Describes an exception as decisions/blame/evidence.h lays out. Tensor values and strings stay out.
+
+The guard's thread does so while the script may be running. It must then run none of the script's code, and
+print no tensor: that waits for the device, and spoils the capture of a CUDA graph.
+"""
 
 from __future__ import annotations
 
 import linecache
+import pathlib
 import re
 import sys
 import traceback
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from gpurun_guard import frames, signals
@@ -18,6 +23,8 @@ _MESSAGE_MAX_CHARACTERS = 4000
 _VALUES_MAX = 8
 _NAMES_MAX = 6
 _SMALL_INTEGER = 1 << 20
+_DEPTH_MAX = 4
+_PLAIN_TYPES = (str, bytes, int, float, bool, type(None), pathlib.PosixPath)
 _QUOTED_TRACEBACK = "\nOriginal Traceback (most recent call last):\n"
 _QUOTED_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    .*\n)*', re.MULTILINE)
 _UNUSED_INDICES = re.compile(r"Parameter indices which did not receive grad for rank \d+:([ \d]*)")
@@ -38,28 +45,41 @@ def _stack_of(error: BaseException) -> list[tuple[FrameType, int]]:
     return [each for each in stack if not frames.is_guard_file(each[0].f_code.co_filename)][-_FRAMES_MAX:]
 
 
+def _as_plain_tensors() -> Any:
+    """Within the block, this thread skips the __torch_function__ of subclasses."""
+    return sys.modules["torch._C"].DisableTorchFunction()
+
+
 def _describe_value(value: object) -> str | None:
     if type(value) is int and abs(value) <= _SMALL_INTEGER:
         return str(value)
-    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
+    tensor: Any = getattr(sys.modules.get("torch._tensor"), "Tensor", None)
     if tensor is None or not issubclass(type(value), tensor):
         return None
     try:
-        return str(tuple(tensor.size(value)))
+        with _as_plain_tensors():
+            return str(tuple(tensor.size(value)))
     except Exception:  # Nested and uninitialised tensors have no shape.
         signals.pass_on()
         return None
 
 
-def _attribute(owner: object, name: str) -> object:
-    """Without getattr, which would run the script's properties."""
-    try:
-        members = object.__getattribute__(owner, "__dict__")
-    except AttributeError:
-        signals.pass_on()
-        return None
-    places = (members, members.get("_buffers"), members.get("_parameters"))
-    return next((place[name] for place in places if isinstance(place, dict) and name in place), None)
+def _items(table: Any) -> list[tuple[Any, Any]]:
+    return list(dict.items(table)) if issubclass(type(table), dict) else []
+
+
+def _members(owner: object) -> dict[str, Any]:
+    """Without getattr or vars, which would run the script's properties."""
+    slot = next((vars(kind)["__dict__"] for kind in type(owner).__mro__ if "__dict__" in vars(kind)), None)
+    is_plain = type(slot) is GetSetDescriptorType or type(slot) is MemberDescriptorType
+    return dict(_items(object.__getattribute__(owner, "__dict__"))) if is_plain else {}
+
+
+def _attribute(owner: object, name: str) -> Any:
+    members = _members(owner)
+    for table in ("_modules", "_parameters", "_buffers"):
+        members.update(_items(members.get(table)))
+    return members.get(name)
 
 
 def _candidates(frame: FrameType, line: int) -> Iterator[tuple[str, object]]:
@@ -68,7 +88,8 @@ def _candidates(frame: FrameType, line: int) -> Iterator[tuple[str, object]]:
     source = linecache.getline(frame.f_code.co_filename, line)
     for name, member in re.findall(r"(?<![\w.])([A-Za-z_]\w*)(?:\.([A-Za-z_]\w*))?", source):
         yield name, variables.get(name)
-        yield f"{name}.{member}", _attribute(variables.get(name), member)
+        if member:
+            yield f"{name}.{member}", _attribute(variables.get(name), member)
     yield from ((name, value) for name, value in variables.items() if not str(name).startswith("_"))
 
 
@@ -82,13 +103,26 @@ def _describe_values(stack: list[tuple[FrameType, int]]) -> str:
     return f"In {frame.f_code.co_name}: {', '.join(shown)}" if shown else ""
 
 
+def _named_parameters(module: object, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Not the module's own method, which the script may have replaced."""
+    members = {} if id(module) in seen else _members(module)
+    seen.add(id(module))
+    yield from (
+        (prefix + name, each) for name, each in _items(members.get("_parameters")) if each is not None
+    )
+    for name, child in _items(members.get("_modules")):
+        yield from _named_parameters(child, f"{prefix}{name}.", seen)
+
+
 def _reducer_parameter_names(wrapper: Any) -> list[str]:
     """In the order in which DistributedDataParallel hands them to its reducer."""
     names: dict[int, str] = {}
-    for prefix, module in wrapper.module.named_modules():
-        for name, parameter in module.named_parameters(recurse=False):
-            if parameter.requires_grad and f"{prefix}.{name}" not in wrapper.parameters_to_ignore:
-                names.setdefault(id(parameter), f"{prefix}.{name}".lstrip("."))
+    ignored = _attribute(wrapper, "parameters_to_ignore") or ()
+    with _as_plain_tensors():
+        for name, parameter in _named_parameters(_attribute(wrapper, "module"), "", set()):
+            # The wrapper looks for a parameter of the outermost module under ".name".
+            if parameter.requires_grad and (name if "." in name else f".{name}") not in ignored:
+                names.setdefault(id(parameter), name)
     return list(names.values())
 
 
@@ -122,11 +156,27 @@ def _unquote_traceback(description: dict[str, Any], message: str) -> None:
         description["values"] = ""
 
 
-def _describe(error: BaseException) -> dict[str, Any]:
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    if type(value) in (tuple, list) and depth < _DEPTH_MAX:
+        return all(_is_plain(each, depth + 1) for each in value)
+    return type(value) in _PLAIN_TYPES
+
+
+def _careful_message(error: BaseException) -> str:
+    """str(error) if only Python's own code takes part in that, and otherwise the error's plain arguments."""
+    printer = type(error).__str__
+    package = printer.__module__.partition(".")[0] if isinstance(printer, FunctionType) else None
+    is_foreign = package is not None and package not in getattr(sys, "stdlib_module_names", ())
+    if not is_foreign and _is_plain([error.args, *_members(error).values()]):
+        return str(error)
+    return ", ".join(str(each) if _is_plain(each) else f"<{type(each).__name__}>" for each in error.args)
+
+
+def _describe(error: BaseException, is_careful: bool) -> dict[str, Any]:
     kind = type(error)
     module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
     try:
-        message = str(error).replace("\0", " ")
+        message = (_careful_message(error) if is_careful else str(error)).replace("\0", " ")
     except Exception:
         signals.pass_on()
         message = "(its message cannot be printed)"
@@ -144,7 +194,7 @@ def _describe(error: BaseException) -> dict[str, Any]:
     return description
 
 
-def describe_chain(error: BaseException) -> list[dict[str, Any]]:
+def chain_of(error: BaseException) -> list[BaseException]:
     """Oldest first. `raise ... from None` hides a lost peer from the user, but not from the blame."""
     chain = [error]
     while len(chain) < _CHAIN_MAX:
@@ -152,4 +202,9 @@ def describe_chain(error: BaseException) -> list[dict[str, Any]]:
         if earlier is None or any(earlier is each for each in chain):
             break
         chain.insert(0, earlier)
-    return [_describe(each) for each in chain]
+    return chain
+
+
+def describe_chain(error: BaseException, *, is_careful: bool = False) -> list[dict[str, Any]]:
+    """`is_careful` while the script runs on another thread."""
+    return [_describe(each, is_careful) for each in chain_of(error)]

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from types import ModuleType
 
-from gpurun_guard import core, layout_check, layout_ddp, layout_fsdp, loaded_torch, signals
+from gpurun_guard import core, layout_check, layout_ddp, layout_fsdp, layout_rejection, loaded_torch, signals
 
 _WRAPPERS = (
     ("DistributedDataParallel", "torch.nn.parallel.distributed", layout_ddp.install),
@@ -28,5 +28,6 @@ def _hook(wrapper: str, install_hooks: Callable[[ModuleType], None], module: Mod
 
 def install() -> None:
     core.on_world_change(layout_check.forget_constructions)
+    layout_rejection.install()
     for wrapper, module, install_hooks in _WRAPPERS:
         core.after_import(module, functools.partial(_hook, wrapper, install_hooks))

@@ -43,6 +43,9 @@ class Construction(NamedTuple):
     exact_strides: bool = False  # PyTorch will compare even the strides of dimensions of size 1.
     idle: bool = False  # The model is only being wrapped, which ranks may do in any order.
     position: int | None = None  # The model's first collective is next, after this many of its group.
+    provisional: bool = False  # The constructor may yet change the model, whose parts are checked then.
+    part: bool = False  # One of those.
+    torch_check: dict[str, int] | None = None  # See layout_rejection.enter.
 
 
 def forget_constructions() -> None:
@@ -127,7 +130,7 @@ def _leave(status: int, after_seconds: float = 0) -> NoReturn:
         os._exit(status)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return _WRAPPERS.sub("", name) if "_mod" in name else name
 
 
@@ -168,7 +171,7 @@ def _finish_layout_command(path: str, text: bytes) -> NoReturn:
     if job.rank == 0:
         with open(path, "wb") as file:
             file.write(text)
-    # Other groups may still need this rank, or the store that it hosts, to reach their own constructor.
+    # Other groups may still need this rank to reach their own constructor.
     _ask(Construction("end", tuple(range(job.world_size))), layout_table.encode(()))
     _leave(0)
 
@@ -182,7 +185,7 @@ def check(
     """
     text = b""  # Tells the supervisor not to count on this rank.
     with core.contained(WHAT):
-        text = layout_table.encode((_plain(name), description) for name, description in describe())
+        text = layout_table.encode((plain_name(name), description) for name, description in describe())
     verdict = _ask(construction, text)
     output = core.settings().layout_output
     if output:

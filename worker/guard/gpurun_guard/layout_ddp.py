@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
-from gpurun_guard import core, layout_check, layout_table
+from gpurun_guard import core, layout_check, layout_rejection, layout_table
 from gpurun_guard.weak_table import WeakTable
 
 _PURPOSE = "the DistributedDataParallel constructor"
 
+# The descriptions of the parameters, which the reducer takes as they are in the constructor.
 _unsynchronised: WeakTable[list[tuple[str, str]]] = WeakTable()
 
 
@@ -27,6 +28,10 @@ def _parameters(ddp: Any, reduced: set[int], synchronised: bool) -> list[tuple[s
         for name, parameter in ddp.module.named_parameters()
         if id(parameter) in reduced or (synchronised and name not in ignored)
     ]
+
+
+def _describe_buffers(buffers: Iterable[tuple[str, Any]]) -> list[tuple[str, str]]:
+    return [(name, layout_table.describe(buffer, buffer=True)) for name, buffer in buffers]
 
 
 def _repair(parameter: Any, stride: list[int]) -> None:
@@ -43,20 +48,25 @@ def _check(constructor: FrameType, reduced_parameters: list[Any], synchronised: 
     reduced = set(map(id, reduced_parameters))
     parameters = _parameters(ddp, reduced, synchronised)
 
-    def describe() -> Iterator[tuple[str, str]]:
-        for name, parameter in parameters:
-            yield name, layout_table.describe(parameter, trainable=id(parameter) in reduced)
+    def describe() -> list[tuple[str, str]]:
+        table = [
+            (name, layout_table.describe(each, trainable=id(each) in reduced)) for name, each in parameters
+        ]
+        if not synchronised:
+            _unsynchronised[ddp] = table
         if ddp.broadcast_buffers or (synchronised and variables.get("init_sync_buffers")):
             # The constructor has just collected them, and another walk of the modules is slow.
-            for name, buffer in ddp.named_module_buffers.items():
-                yield name, layout_table.describe(buffer, buffer=True)
+            return table + _describe_buffers(ddp.named_module_buffers.items())
+        return table
 
     if not synchronised:
-        table = _unsynchronised[ddp] = list(describe())
         sequence = f"ddp {group} {type(ddp.module).__name__}"
-        layout_check.check(layout_check.Construction(sequence, ranks, idle=True), lambda: table)
+        layout_check.check(layout_check.Construction(sequence, ranks, idle=True), describe)
         return
-    construction = layout_check.Construction(f"ddp {group}", ranks, collective=True, exact_strides=True)
+    torch_check = layout_rejection.enter(constructor, ddp.process_group, reduced_parameters)
+    construction = layout_check.Construction(
+        f"ddp {group}", ranks, collective=True, exact_strides=True, torch_check=torch_check
+    )
     waits = core.joined() and len(ranks) > 1
     with core.waiting_for(ranks, _PURPOSE) if waits else contextlib.nullcontext():
         repairs = layout_check.check(construction, describe)
@@ -67,17 +77,22 @@ def _check(constructor: FrameType, reduced_parameters: list[Any], synchronised: 
 def _before_first_forward(_caller: FrameType, ddp: Any) -> None:
     if ddp not in _unsynchronised:
         return
+    # The script may have changed the buffers since, and each broadcast collects them anew.
+    buffers = ddp.module.named_buffers() if ddp.broadcast_buffers else ()
+    table = _unsynchronised[ddp] + _describe_buffers(
+        each for each in buffers if each[0] not in ddp.parameters_to_ignore
+    )
     # Gradients are reduced only in a backward pass, which may never come, or come in another order.
     broadcasts = ddp.will_sync_module_buffers() and not hasattr(ddp, "buffer_hook")
     if broadcasts:
         construction = layout_check.first_use(ddp.process_group, communicates=True)
-        layout_check.check(construction, lambda: _unsynchronised[ddp])
+        layout_check.check(construction, lambda: table)
     # Also after that, since the other ranks may have no buffers, and so not broadcast.
     construction = layout_check.first_use(ddp.process_group, communicates=False)
     if not broadcasts and not sys.modules["torch"].is_grad_enabled():
         # One rank may well evaluate alone.
         construction = construction._replace(sequence=f"{construction.sequence} without gradients")
-    layout_check.check(construction, lambda: _unsynchronised[ddp])
+    layout_check.check(construction, lambda: table)
 
 
 def install(module: ModuleType) -> None:

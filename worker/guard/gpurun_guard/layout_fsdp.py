@@ -20,6 +20,9 @@ from gpurun_guard.weak_table import WeakTable
 # A search for a module's parent looks at every object of the process.
 _PARENT_SEARCHES_MAX = 8
 
+_INIT_UTILS = "torch.distributed.fsdp._init_utils"
+_BROADCAST = "_sync_module_params_and_buffers"
+
 _Table = List[Tuple[str, str]]
 
 
@@ -37,6 +40,10 @@ class _Groups(NamedTuple):
         if len(sets) == 2 and len(sets[0]) * len(sets[1]) == world_size:
             return (tuple(range(world_size)),)
         return tuple(sets)
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
 
 
 def _check_first_use(groups: _Groups, table: _Table, *, gathers: bool) -> None:
@@ -115,7 +122,7 @@ class _FullyShard:
                 for name, each in self._recorded[module].items() if module in self._recorded else ():
                     if each.key not in seen:
                         shard = module._parameters.get(name) if as_now else None
-                        item = (f"{path}.{name}" if path else name, each.describe(shard))
+                        item = (_join(path, name), each.describe(shard))
                         tables.setdefault(each.groups, []).append(item)
                     seen.add(each.key)
         return tables
@@ -196,9 +203,53 @@ def _check_wrapper(constructor: FrameType, *_: object) -> None:
     sequence = "FSDP" if synchronised else f"FSDP {type(model).__name__}"
     if groups.replicate is None:
         sequence += f" {layout_check.name_of(groups.shard)}"
+    provisional = synchronised and hasattr(sys.modules.get(_INIT_UTILS), _BROADCAST)
     for ranks in groups.rank_sets():
-        construction = layout_check.Construction(sequence, ranks, synchronised, idle=not synchronised)
+        construction = layout_check.Construction(
+            sequence,
+            ranks,
+            collective=synchronised and not provisional,
+            idle=not synchronised,
+            provisional=provisional,
+        )
         layout_check.check(construction, describe)
+
+
+def _before_broadcast(_caller: FrameType, unit: Any, parameters: list[Any], group: Any) -> None:
+    """param_init_fn has run by now. Only shapes and dtypes matter yet, and the rest at the first use."""
+    sent = set(map(id, parameters))
+
+    def describe() -> Iterator[tuple[str, str]]:
+        for name, parameter in unit.named_parameters():
+            if id(parameter) in sent:
+                yield name, layout_table.describe(parameter)
+        for name, buffer in unit.named_buffers():
+            yield name, layout_table.describe(buffer, buffer=True)
+
+    sequence = f"FSDP broadcast {layout_check.name_of(group)}"
+    layout_check.check(
+        layout_check.Construction(sequence, layout_check.members(group), collective=True, part=True), describe
+    )
+
+
+def _describe_flattened(wrapper: Any, paths: dict[int, str]) -> Iterator[tuple[str, str]]:
+    """The parameters of one unit as they are now, which the script may have cast or frozen."""
+    flat: Any = getattr(vars(wrapper).get("_handle"), "flat_param", None)
+    for index, (name, module, _) in enumerate(flat._param_infos if flat is not None else ()):
+        trainable = (flat._params[index] if flat._params else flat).requires_grad
+        extent = flat._shapes[index], flat._strides[index] if hasattr(flat, "_strides") else None
+        yield _join(paths[id(module)], name), layout_table.describe(flat, trainable=trainable, extent=extent)
+
+
+def _as_now(recorded: _Table, root: Any, groups: _Groups) -> _Table:
+    """In the recorded order, so that a model that has not changed is known again."""
+    if "_handle" not in vars(root):
+        return recorded  # Before torch 2.1.
+    paths = {id(module): path for path, module in root.named_modules()}
+    units = [each for each in root.fsdp_modules(root) if _groups_of_wrapper(each) == groups]
+    table = [item for unit in units for item in _describe_flattened(unit, paths)]
+    order = {layout_check.plain_name(name): index for index, (name, _) in enumerate(recorded)}
+    return sorted(table, key=lambda item: order.get(layout_check.plain_name(item[0]), len(order)))
 
 
 def _before_first_use(caller: FrameType, root: Any, *_: object) -> None:
@@ -208,10 +259,10 @@ def _before_first_use(caller: FrameType, root: Any, *_: object) -> None:
     for path, module in root.named_modules():
         if module in _wrapped:
             table = tables.setdefault(_groups_of_wrapper(module), [])
-            table += ((f"{path}.{name}" if path else name, text) for name, text in _wrapped[module])
+            table += ((_join(path, name), text) for name, text in _wrapped[module])
             gathers = gathers and module.sharding_strategy.name != "NO_SHARD"
     for groups, table in tables.items():
-        _check_first_use(groups, table, gathers=gathers)
+        _check_first_use(groups, _as_now(table, root, groups), gathers=gathers)
 
 
 def install_wrapper(module: ModuleType) -> None:
@@ -220,6 +271,8 @@ def install_wrapper(module: ModuleType) -> None:
         layout_check.hook(module, "_init_process_group_state", _check_wrapper, after=True)
         runtime = sys.modules["torch.distributed.fsdp._runtime_utils"]
         layout_check.hook(runtime, "_share_state_and_init_handle_attrs", _before_first_use, in_forward=True)
+        if hasattr(sys.modules[_INIT_UTILS], _BROADCAST):
+            layout_check.hook(sys.modules[_INIT_UTILS], _BROADCAST, _before_broadcast)
     else:
         layout_check.hook(module.FullyShardedDataParallel, "_get_buffer_names", _check_wrapper)
         layout_check.hook(module.FullyShardedDataParallel, "_init_streams", _before_first_use)

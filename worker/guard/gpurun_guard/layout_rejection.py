@@ -1,0 +1,107 @@
+"""Follows a mismatch whose error from PyTorch the script may expect; see layout_rejection.h."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+import traceback
+from collections.abc import Iterable, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+from gpurun_guard import bytecode, core, crash_fate, crash_report, frames, layout_table, signals, threads
+
+_INVOLVED = ("constructing", "handling")
+_PATIENCE_SECONDS = 5.0
+# A script that sets a timeout up to this may be waiting for it.
+_SHORT_TIMEOUT_SECONDS = 120.0
+_JSON_INTEGER_MASK = (1 << 53) - 1
+
+
+class _Last:
+    """The latest constructor. A reference to its frame would keep the model alive."""
+
+    frame_id = 0
+    code: CodeType | None = None
+    state = ""  # What the supervisor has been told, or empty if its models were not rejected.
+    patience_seconds = _PATIENCE_SECONDS  # How long it may go on after another rank's has ended.
+    deadline = math.inf
+
+
+def _short_timeout_seconds(group: Any, parameters: Sequence[Any]) -> float:
+    """0 unless the group has a short one."""
+    with signals.suppress(AttributeError, IndexError, RuntimeError):
+        backend = group._get_backend(parameters[0].device) if hasattr(group, "_get_backend") else group
+        seconds = float(backend.options._timeout.total_seconds())
+        return seconds if seconds <= _SHORT_TIMEOUT_SECONDS else 0
+    return 0
+
+
+def _has_handler(constructor: FrameType) -> bool:
+    """Whether an error would be caught, run a `finally` block, or let other threads finish their work."""
+    callers = crash_fate.script_frames(constructor)
+    is_alone = sum(not thread.daemon for thread in threading.enumerate()) == 1
+    return not is_alone or any(bytecode.blocks_around(each.f_code, each.f_lasti) != () for each in callers)
+
+
+def enter(constructor: FrameType, group: Any, parameters: Sequence[Any]) -> dict[str, int]:
+    """Sums up what PyTorch is about to compare."""
+    if _Last.state in _INVOLVED:
+        _tell("over")
+    _Last.frame_id, _Last.code, _Last.state = id(constructor), constructor.f_code, ""
+    _Last.patience_seconds = _PATIENCE_SECONDS + _short_timeout_seconds(group, parameters)
+    extents = [(tuple(shape), stride or ()) for shape, stride in map(layout_table.extent_of, parameters)]
+    return {
+        "parameters": len(extents),
+        "dimensions": sum(len(shape) for shape, _ in extents),
+        "extents": hash(tuple(extents)) & _JSON_INTEGER_MASK,
+        "has_handler": _has_handler(constructor),
+    }
+
+
+def _tell(state: str) -> None:
+    if state != _Last.state:
+        _Last.state = state
+        core.send({"type": "layout-rejection", "state": state})
+
+
+def _has_constructor(stack: Iterable[FrameType]) -> bool:
+    return any(id(frame) == _Last.frame_id and frame.f_code is _Last.code for frame in stack)
+
+
+def _state_now(error: BaseException | None) -> str:
+    if any(_has_constructor(frames.outwards(frame)) for frame in threads.current().values()):
+        return "constructing"
+    chain = crash_report.chain_of(error) if error is not None else ()
+    stack = (frame for each in chain for frame, _ in traceback.walk_tb(each.__traceback__))
+    return "handling" if _has_constructor(stack) else "over"
+
+
+def review(error: BaseException | None, *, is_failing: bool) -> None:
+    """`error` is the main thread's. `is_failing` if that ends the rank, or the job is failing already."""
+    if _Last.state:
+        state = _state_now(error)
+        if state == "constructing" and time.monotonic() > _Last.deadline:
+            state = "stuck"
+        _tell("failed" if is_failing and state != "over" else state)
+
+
+def _probe() -> None:
+    # Once the script has ended, its exit status tells the rest.
+    if _Last.state in _INVOLVED and threading.main_thread().is_alive():
+        review(threads.main_exception(), is_failing=False)
+
+
+def _on_rejected(_: core.Message) -> None:
+    _Last.state, _Last.deadline = "constructing", math.inf
+
+
+def _on_left(_: core.Message) -> None:
+    _Last.deadline = time.monotonic() + _Last.patience_seconds
+
+
+def install() -> None:
+    core.on_message("layout-rejected", _on_rejected)
+    core.on_message("layout-left", _on_left)
+    core.on_probe(_probe)
