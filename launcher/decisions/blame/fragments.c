@@ -98,6 +98,9 @@ static const struct fragment fragments[] = {
     {"seconds waiting for clients", NULL, FRAGMENT_TIMEOUT, NULL},
     {"The client socket has timed out after", NULL, FRAGMENT_TIMEOUT, NULL},
     {"Watchdog caught collective operation timeout", NULL, FRAGMENT_TIMEOUT, NULL},
+    {"] Operation timed out after ", " ms", FRAGMENT_TIMEOUT, NULL},
+    {"NCCL operation timed out", NULL, FRAGMENT_TIMEOUT, NULL},
+    {"Aborting process on rank ", " due to timeout", FRAGMENT_TIMEOUT, NULL},
     {"Some NCCL operations have failed or timed out", NULL, FRAGMENT_TIMEOUT, NULL},
     {"Observed flight recorder dump signal from another rank", NULL, FRAGMENT_TIMEOUT, NULL},
     {"Received a dump signal due to a collective timeout", NULL, FRAGMENT_TIMEOUT, NULL},
@@ -122,6 +125,7 @@ static const struct fragment fragments[] = {
     {"Connection closed by remote peer", NULL, FRAGMENT_PEER_LOST, NULL},
     {"NET/IB: Got completion from peer", NULL, FRAGMENT_PEER_LOST, NULL},
     {"NCCL communicator was aborted on rank", NULL, FRAGMENT_PEER_LOST, NULL},
+    {"Aborting process on rank ", " due to error", FRAGMENT_PEER_LOST, NULL},
     {"DistNetworkError", NULL, FRAGMENT_PEER_LOST, NULL},
 
     {"Connection reset by peer", NULL, FRAGMENT_PIPE, NULL},
@@ -163,6 +167,10 @@ const char *fragment_find_victim(const char *bytes, size_t size) {
             first = found;
     }
     return first;
+}
+
+bool fragment_tells_of_watchdog(const char *text) {
+    return strstr(text, "Watchdog caught") || strstr(text, "Aborting process on rank ");
 }
 
 bool fragment_tells_of_full_gpu(const char *text) {

@@ -31,6 +31,8 @@ const struct fragment *fragment_find(const char *text);
 const char *fragment_find_victim(const char *bytes, size_t size);
 /* The texts that it looks for. */
 void fragment_add_victims(struct needles *needles);
+/* Whether the watchdog of either NCCL back end has given up on an operation of this very rank. */
+bool fragment_tells_of_watchdog(const char *text);
 bool fragment_tells_of_full_gpu(const char *text);
 /* Whether the text has an error of CUDA or its libraries that a faulty GPU could cause. */
 bool fragment_tells_of_gpu_failure(const char *text);

@@ -84,7 +84,7 @@ static struct suspect assess_words(const struct rank_record *record) {
     }
     /* NCCL's watchdog takes a while from its timeout to its abort. */
     const char *native = json_get_text(text, "native", "");
-    if (!suspect.exception && strstr(native, "Watchdog caught"))
+    if (!suspect.exception && fragment_tells_of_watchdog(native))
         return (struct suspect){.level = SUSPICION_VICTIM, .exit_code = 1, .fragment = fragment_find(native)};
     if (!suspect.is_dying && suspect.level == SUSPICION_EXCEPTION)
         suspect.level = SUSPICION_HANDLING;
