@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, wait_until
-from interpreters import CURRENT, QUICK
+from interpreters import QUICK
 from process_tree import is_stopped
 
 SCRIPT = ROOT / "tests/scenarios/hangs.py"
@@ -40,9 +40,9 @@ def stop(job):
     return job.finish()
 
 
-@pytest.mark.torch
-def test_looking_into_a_job_leaves_it_running(gpurun):
-    job = gpurun.start("--nproc", 3, "--python", CURRENT, SCRIPT, "slow")
+def test_looking_into_a_job_leaves_it_running(gpurun, backend):
+    backend.needs_torch(2, 8)
+    job = backend.start("--nproc", 3, SCRIPT, "slow")
     job.wait_for("evaluating")
     name = name_of(job)
 
@@ -67,6 +67,44 @@ def test_looking_into_a_job_leaves_it_running(gpurun):
     assert "gpurun_guard" not in stacks
     gpurun.write("go", "")
     assert job.finish().status == 0
+
+
+def test_looking_into_a_capture_spoils_nothing_and_imports_nothing(gpurun, nccl_backend):
+    script = gpurun.write(
+        "train.py",
+        """
+        import os, sys, threading, time, torch, torch.distributed as dist
+
+        def note_import(event, arguments):
+            if event == "import" and threading.get_ident() != threading.main_thread().ident:
+                print("imported", arguments[0])
+
+        def pause(name):
+            print(name)
+            while not os.path.exists(name):
+                time.sleep(0.05)
+
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+        values, functional = torch.ones(4).cuda(), torch.ops._c10d_functional
+        functional.wait_tensor(functional.all_gather_into_tensor(values, 2, "0")).cpu()
+        sys.addaudithook(note_import)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            functional.wait_tensor(functional.all_gather_into_tensor(values, 2, "0"))
+            pause("capturing")
+        pause("captured")
+        dist.destroy_process_group()
+        """,
+    )
+    job = nccl_backend.start("--nproc", 2, script)
+    for stage in ("capturing", "captured"):
+        job.wait_for(stage, 2)
+        wait_until(lambda: all(rank["at"] for rank in status_of(gpurun, name_of(job))["ranks"]))
+        assert gpurun.run("stacks", name_of(job)).status == 0
+        gpurun.write(stage, "")
+    result = job.finish()
+    assert result.status == 0 and "gpurun:" not in result.stderr, result.stderr
+    assert "imported torch" not in result.stdout
 
 
 @pytest.mark.torch
@@ -100,7 +138,7 @@ def test_a_job_that_is_saving_answers_too(gpurun):
 
     wait_until(shows_both_saving, "the stacks")
     gpurun.write("go", "")
-    assert job.finish().status == 0
+    assert job.finish().status == 128 + signal.SIGTERM
 
 
 @pytest.mark.torch

@@ -1,6 +1,8 @@
 """Jobs that hang, and jobs that only look as if they did: hangs.py NAME."""
 
+import contextlib
 import ctypes
+import datetime
 import gc
 import os
 import signal
@@ -16,11 +18,21 @@ RANK = int(os.environ["RANK"])
 LAST = int(os.environ["WORLD_SIZE"]) - 1
 # Longer than gpurun needs to prove a deadlock.
 PAUSE = 7.5
+ON_GPU = torch.cuda.is_available()
+BACKEND, DEVICE = ("nccl", f"cuda:{os.environ['LOCAL_RANK']}") if ON_GPU else ("gloo", "cpu")
+if ON_GPU:
+    torch.cuda.set_device(DEVICE)
+
+
+def ones(*shape):
+    return torch.ones(shape, device=DEVICE)
 
 
 def join():
-    dist.init_process_group("gloo")
-    dist.all_reduce(torch.ones(1))
+    dist.init_process_group(BACKEND)
+    dist.all_reduce(ones(1))
+    if ON_GPU:
+        torch.cuda.synchronize()
 
 
 def pause(rank):
@@ -34,12 +46,20 @@ def wait_for_file(name):
 
 
 def small_model():
-    return DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)))
+    return DistributedDataParallel(
+        torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)).to(DEVICE)
+    )
 
 
 def train(model, steps):
     for _ in range(steps):
-        model(torch.randn(3, 4)).sum().backward()
+        model(torch.randn(3, 4).to(DEVICE)).sum().backward()
+
+
+def reduce_beside(group):
+    """For a second thread, which needs a stream of its own."""
+    with torch.cuda.stream(torch.cuda.Stream(DEVICE)) if ON_GPU else contextlib.nullcontext():
+        dist.all_reduce(ones(1), group=group)
 
 
 def healthy():
@@ -54,31 +74,31 @@ def healthy():
 
     # Point-to-point traffic that only two ranks take part in, then a chain of waits through three groups.
     if RANK < 2:
-        (dist.send if RANK == 0 else dist.recv)(torch.ones(1), 1 - RANK)
+        (dist.send if RANK == 0 else dist.recv)(ones(1), 1 - RANK)
     pause(2)
     if RANK > 0:
-        (dist.send if RANK == 2 else dist.recv)(torch.ones(1), 3 - RANK)
+        (dist.send if RANK == 2 else dist.recv)(ones(1), 3 - RANK)
     if RANK < 2:
-        dist.all_reduce_coalesced([torch.ones(2), torch.ones(3)], group=pair)
-    dist.monitored_barrier()
+        dist.all_reduce_coalesced([ones(2), ones(3)], group=pair)
+    (dist.barrier if ON_GPU else dist.monitored_barrier)()
 
     # Two groups in opposite orders: asynchronously, and from a second thread.
     if RANK == 0:
         work = dist.barrier(async_op=True)
-        dist.all_reduce(torch.ones(1), group=side)
+        dist.all_reduce(ones(1), group=side)
         work.wait()
     elif RANK == 1:
-        helper = threading.Timer(PAUSE, dist.all_reduce, [torch.ones(1)], {"group": side})
+        helper = threading.Timer(PAUSE, reduce_beside, [side])
         helper.start()
         dist.barrier()
         helper.join()
     else:
-        dist.all_reduce(torch.ones(1), group=side)
+        dist.all_reduce(ones(1), group=side)
         dist.barrier()
 
     # Rank 1 does its part and exits, while the root waits for rank 2.
     pause(2)
-    dist.gather(torch.ones(1), [torch.ones(1) for _ in range(3)] if RANK == 0 else None)
+    dist.gather(ones(1), [ones(1) for _ in range(3)] if RANK == 0 else None)
     print("done", flush=True)
 
 
@@ -99,9 +119,9 @@ def busy():
     for _ in range(25):
         if RANK == 0:
             time.sleep(0.3)
-        (dist.send if RANK == 0 else dist.recv)(torch.ones(1), 1 - RANK)
+        (dist.send if RANK == 0 else dist.recv)(ones(1), 1 - RANK)
     pause(1)
-    work = dist.all_reduce(torch.ones(1), async_op=True)
+    work = dist.all_reduce(ones(1), async_op=True)
     pause(0)
     work.wait()
 
@@ -114,7 +134,7 @@ def starved():
 
 def starved_without_buffers():
     join()
-    model = DistributedDataParallel(torch.nn.Linear(4, 4))
+    model = DistributedDataParallel(torch.nn.Linear(4, 4).to(DEVICE))
     train(model, 3 if RANK == LAST else 4)
     dist.barrier()
 
@@ -122,21 +142,63 @@ def starved_without_buffers():
 def branch():
     join()
     dist.destroy_process_group()
-    dist.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=RANK, world_size=LAST + 1)
+    dist.init_process_group(BACKEND, "file://" + os.path.abspath("store"), rank=RANK, world_size=LAST + 1)
     if RANK == 1:
         dist.barrier()
     else:
-        dist.all_reduce(torch.ones(5), async_op=True).wait()
+        values = ones(5)
+        dist.all_reduce(values, async_op=True).wait()
+        values.cpu()
 
 
 def crossed():
+    """The DataLoader has a thread, which issues no collective."""
+    batches = iter(torch.utils.data.DataLoader(range(9), num_workers=1))
+    next(batches)
     join()
     side = dist.new_group()
     dist.barrier(side if RANK == 1 else None)
 
 
+def library_thread():
+    """A daemon that runs only a library's code issues the collective that rank 1 waits for, in the end."""
+    import uploader
+
+    join()
+    side = dist.new_group()
+    if RANK == 0:
+        thread = uploader.start(PAUSE, dist.barrier, side)
+        dist.barrier(dist.new_group(backend="gloo"))
+        thread.join()
+    else:
+        on_host = dist.new_group(backend="gloo")
+        dist.barrier(side)
+        dist.barrier(on_host)
+
+
+def fall_out_of_step():
+    join()
+    group = dist.new_group(timeout=datetime.timedelta(seconds=PAUSE + 2))
+    dist.barrier(group) if RANK else dist.broadcast(ones(4), 1, group)
+
+
+def catches_timeout():
+    with contextlib.suppress(RuntimeError):
+        fall_out_of_step()
+    dist.barrier()
+    print("recovered")
+
+
+def logs_timeout():
+    try:
+        fall_out_of_step()
+    except RuntimeError:
+        print("giving up")
+        raise
+
+
 def unwrapped():
-    dist.init_process_group("gloo")
+    dist.init_process_group(BACKEND)
     if RANK != 1:
         small_model()
     dist.barrier()
@@ -149,7 +211,7 @@ def deserter():
 
 def forked_deserter():
     """A child keeps the connections of rank 1 open, so that rank 0 gets no error, as with NCCL."""
-    dist.init_process_group("gloo")
+    dist.init_process_group(BACKEND)
     # Not join(): a thread of gloo that is late to free the tensor would abort rank 1 as it exits.
     dist.barrier()
     if RANK == 0:

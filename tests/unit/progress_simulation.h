@@ -27,6 +27,7 @@ static struct {
     json_t *reply;
     unsigned probes;
     unsigned dumps;
+    unsigned ras_questions;
     int stamps;
 } sim;
 
@@ -55,6 +56,7 @@ static inline void say(unsigned rank, json_t *body) {
 
 static inline void answer_probe(unsigned rank, const json_t *probe) {
     sim.probes++;
+    sim.ras_questions += json_get_integer(probe, "ras_ms", 0) > 0;
     if (!sim.answers[rank] || (sim.is_paused && rank >= sim.nodes[1].first_rank))
         return;
     json_t *answer = json_deep_copy(sim.answers[rank]);

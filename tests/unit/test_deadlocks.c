@@ -239,6 +239,63 @@ TEST(a_cycle_that_a_late_root_can_break_is_none) {
     assert_goes_on();
 }
 
+/* Rank 1 has issued the two groups' collectives in the other order. */
+static void cross_ahead(const char *of_the_second) {
+    static const char wait[] =
+        "'kind':'collective','what':'all_reduce','number':2,'library':'nccl','ranks':[0,1]";
+    start(2);
+    for (unsigned rank = 0; rank < 2; rank++) {
+        AUTO_FREE char *members = format_alloc("'waits':[{%s,'group':'%u'},{%s,'group':'%u',%s}]", wait,
+                                               1 + rank, wait, 2 - rank, of_the_second);
+        report(rank, members);
+    }
+}
+
+TEST(a_cycle_on_the_streams_of_hosts_that_have_run_ahead) {
+    cross_ahead("'queued':false");
+    assert_goes_on();
+    cross_ahead("'queued':true");
+    assert_deadlock("rank 1", "each side waits for the other");
+    assert_contains(detail(), "rank 1  waiting in all_reduce #2 of group 2");
+}
+
+static void set_graphs(unsigned rank, const char *tally) {
+    json_object_set_new(sim.answers[rank], "graphs", parse("%s", tally));
+}
+
+TEST(numbers_are_compared_only_after_the_same_cuda_graphs) {
+    start(2);
+    wait_in(0, "all_reduce", 5, "");
+    wait_in(1, "all_gather", 5, "");
+    set_graphs(0, "[1,3]");
+    set_graphs(1, "[1,2]");
+    assert_goes_on();
+    set_graphs(1, "[1,3]");
+    assert_deadlock("rank 1", "different collectives");
+}
+
+TEST(a_deadlock_that_the_script_may_catch_is_told_only_if_the_job_fails) {
+    start(2);
+    wait_in(0, "all_reduce", 5, "'may_recover':true");
+    wait_in(1, "all_gather", 5, "");
+    assert_goes_on();
+    assert_int_equal(json_array_size(sim.notices), 0);
+    sim.cause = cause_new(CAUSE_HANG, 124, "ranks 0-1 timed out waiting");
+    progress_check.annotate(sim.check, sim.cause);
+    assert_deadlock("rank 1", "different collectives");
+}
+
+TEST(a_timeout_that_has_not_fired_ends_no_deadlock) {
+    start(2);
+    sim.settings.hang_warn_usec = 20 * USEC_PER_SEC;
+    wait_in(0, "all_reduce", 5, "'may_recover':true,'timeout_ms':30000");
+    wait_in(1, "all_gather", 5, "");
+    assert_goes_on();
+    assert_contains(json_get_text(json_array_get(sim.notices, 0), "headline", ""), "different collectives");
+    json_object_set_new(sim.answers[0], "still_ms", json_integer(70000));
+    assert_deadlock("rank 1", "different collectives");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(different_collectives_name_the_minority_and_who_ran_out),
@@ -265,6 +322,10 @@ int main(void) {
         cmocka_unit_test(a_rank_that_never_reaches_the_constructor),
         cmocka_unit_test(a_cycle_through_two_groups),
         cmocka_unit_test(a_cycle_that_a_late_root_can_break_is_none),
+        cmocka_unit_test(a_cycle_on_the_streams_of_hosts_that_have_run_ahead),
+        cmocka_unit_test(numbers_are_compared_only_after_the_same_cuda_graphs),
+        cmocka_unit_test(a_deadlock_that_the_script_may_catch_is_told_only_if_the_job_fails),
+        cmocka_unit_test(a_timeout_that_has_not_fired_ends_no_deadlock),
     };
     return cmocka_run_group_tests(tests, NULL, clean_up);
 }

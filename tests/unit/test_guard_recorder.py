@@ -1,65 +1,63 @@
-"""The guard's reading of flight recorders, on entries of the shape that torch writes for NCCL and gloo."""
+"""The guard's reading of flight recorders, on both NCCL back ends' entries from tests/gpu_check/probes.py."""
 
+import copy
 import pickle
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "worker/guard"))
-from gpurun_guard import recorder, waits
+sys.path.append(str(Path(__file__).resolve().parents[1] / "gpu_check"))
+import observed
+from gpurun_guard import frames, graphs, recorded_waits, recorder, threads, waits, world
 
-USER_FRAME = {"name": "step", "filename": "/home/user/train.py", "line": 42}
-
-
-def entry(name, number, state="completed", **more):
-    is_p2p = "->" in name or "<-" in name
-    return {
-        "profiling_name": name,
-        "pg_id": 0,
-        "process_group": ("0", "default_pg"),
-        "collective_seq_id": 0 if is_p2p else number,
-        "p2p_seq_id": number if is_p2p else 0,
-        "is_p2p": is_p2p,
-        "state": state,
-        "retired": state == "completed",
-        "input_sizes": [[2, 5]],
-        "input_dtypes": ["Float"],
-        "output_sizes": [[2, 5]],
-        "output_dtypes": ["Float"],
-        "frames": [{"name": "all_reduce", "filename": "<torch>", "line": 1}, USER_FRAME],
-        **more,
-    }
+MEMBERS = [4, 7]
+on_both = pytest.mark.parametrize("back_end", observed.BACK_ENDS)
 
 
-class Torch:
-    """The bindings of a torch with one recorder, for NCCL."""
+@pytest.fixture(autouse=True)
+def loaded_torch(monkeypatch):
+    """What the guard asks of torch beside its recorder."""
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(_inductor=None))
+    monkeypatch.setattr(world, "counters", lambda device_type: {})
+    monkeypatch.setattr(frames, "is_user_file", lambda filename: filename in ("probes.py", __file__))
 
-    def __init__(self, *entries, first=0):
-        self.entries = [
-            {**each, "record_id": i, "time_created_ns": 100 + i} for i, each in enumerate(entries, first)
-        ]
-        self.full_dumps = 0
+
+class Bindings:
+    def __init__(self, back_end, probe, change=None):
+        self.dump = copy.deepcopy(observed.load(back_end)["dumps"][probe])
+        self.entries = self.dump["entries"]
+        self.calls = []
+        if change:
+            change(self.dump)
 
     def _dump_nccl_trace(self, with_entries, with_stacks, only_active):
-        self.full_dumps += with_entries and not only_active
-        entries = [each for each in self.entries if not only_active or each["state"] != "completed"]
-        status = {"0": {"last_enqueued_collective": len(self.entries)}}
-        return pickle.dumps({"pg_status": status, **({"entries": entries} if with_entries else {})})
+        self.calls.append((with_entries, with_stacks))
+        return pickle.dumps({**self.dump, "entries": self.entries if with_entries else []})
 
 
-def follow(torch):
-    flight = recorder.Recorder(torch)
+def follow(bindings):
+    flight = recorder.Recorder(bindings)
     flight.follow(frozenset({"nccl"}))
     return flight
 
 
-def waits_of(*entries):
-    """The waits of a rank whose thread is on a line that has nothing to do with communication."""
-    flight = follow(Torch(*entries))
-    world = SimpleNamespace(members={"0": [0, 1, 2], "1": [2, 0]})
-    return waits.recorded(sys._getframe(), world, flight, flight.groups(0), idle=False, alone=True)
+def waits_at(frame, bindings):
+    flight = follow(bindings)
+    groups = SimpleNamespace(members={"0": MEMBERS}, name_of=lambda _: "0", group_of_call=lambda _: None)
+    standstill = waits.Standstill(frame, idle=False, alone=True)
+    return recorded_waits.Reading(standstill, groups, flight.snapshot(0)).waits(flight)
+
+
+def waits_of(bindings, call="compute", file=__file__, function="step", arguments=""):
+    """The waits of a rank whose thread is in a call of that name, made by that function of that file."""
+    callee = SimpleNamespace(**{call: lambda *_: waits_at(sys._getframe(1), bindings)})
+    names = {"callee": callee}
+    exec(compile(f"def {function}(): return callee.{call}({arguments})", file, "exec"), names)
+    return names[function]()
 
 
 @pytest.mark.parametrize(
@@ -82,83 +80,157 @@ def test_spellings_of_an_operation(name, operation):
     assert recorder.operation_of(name) == operation
 
 
-def test_a_device_waits_in_its_oldest_collective_at_the_line_that_issued_it():
-    (wait,) = waits_of(
-        entry("nccl:broadcast", 1),
-        entry("nccl:all_reduce", 2, "started"),
-        entry("nccl:barrier", 3, "scheduled"),
-    )
+@on_both
+def test_a_device_waits_in_its_oldest_collective_at_the_line_that_issued_it(back_end):
+    (wait,) = waits_of(Bindings(back_end, "two collectives"))
     assert (wait["what"], wait["number"], wait["bytes"], wait["shape"]) == (
-        "all_reduce",
-        2,
-        40,
-        "float32 [2, 5]",
+        "all_gather",
+        4,
+        32,
+        "float32 [8]",
     )
-    assert (wait["at"]["line"], wait["ranks"], wait["needed"], wait["blocking"]) == (
-        42,
-        [0, 1, 2],
+    assert (wait["library"], wait["ranks"], wait["needed"], wait["blocking"]) == (
+        "nccl",
+        MEMBERS,
         True,
         False,
     )
+    assert (wait["at"]["file"], wait["timeout_ms"], wait["may_recover"]) == ("probes.py", 600_000, False)
 
 
-def test_a_collective_from_an_autograd_thread_is_in_the_backward_pass():
-    (wait,) = waits_of(entry("nccl:all_reduce", 1, "scheduled", frames=[]))
-    assert wait["phase"] == "backward" and wait["at"]["function"] == "waits_of"
+@on_both
+def test_no_stacks_are_asked_for_until_the_script_has_imported_inductor(back_end, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace())
+    bindings = Bindings(back_end, "all_reduce")
+    (wait,) = waits_of(bindings)
+    assert (wait["at"]["function"], wait["phase"]) == ("step", None)
+    assert not any(with_stacks for _, with_stacks in bindings.calls)
 
 
+@on_both
+def test_a_collective_from_an_autograd_thread_is_in_the_backward_pass(back_end):
+    (wait,) = waits_of(Bindings(back_end, "all_reduce", lambda dump: dump["entries"][0].update(frames=[])))
+    assert (wait["phase"], wait["at"]["function"]) == ("backward", "step")
+
+
+@on_both
 @pytest.mark.parametrize(
-    "entries",
+    "change",
     [
-        pytest.param([entry("nccl:all_reduce", 1, retired=False)], id="done before the watchdog looks"),
-        pytest.param([entry("nccl:all_reduce", 1, "scheduled", retired=True)], id="retired only"),
-        pytest.param(
-            [entry("nccl:_reduce_oop", 1, "scheduled"), entry("nccl:coalesced", 1)], id="part of a batch"
-        ),
-        pytest.param([entry("nccl:send 0->1", 1, "scheduled"), entry("nccl:barrier", 1)], id="overtaken"),
-        pytest.param([entry("gloo:all_reduce", 1, "scheduled")], id="asynchronous on the host"),
-        pytest.param([entry("nccl:barrier", 1, "scheduled", process_group=("7", ""))], id="destroyed group"),
-        pytest.param(
-            [entry("nccl:barrier", 5, "scheduled"), entry("nccl:barrier", 1, pg_id=3)], id="reused name"
-        ),
+        pytest.param({"state": "completed"}, id="done before the watchdog looks"),
+        pytest.param({"retired": True}, id="retired only"),
+        pytest.param({"process_group": ("7", "")}, id="destroyed group"),
     ],
 )
-def test_entries_that_are_no_wait(entries):
-    assert waits_of(*entries) == []
+def test_entries_that_are_no_wait(back_end, change):
+    assert waits_of(Bindings(back_end, "all_reduce", lambda dump: dump["entries"][0].update(change))) == []
 
 
-def test_a_batch_is_not_compared():
-    (wait,) = waits_of(
-        entry("nccl:_broadcast_oop", 1, "scheduled"), entry("nccl:_broadcast_oop", 1, "scheduled")
+@on_both
+@pytest.mark.parametrize(
+    "change", [{"retired": True}, {"pg_id": 3, "state": "completed"}], ids=["overtaken", "reused name"]
+)
+def test_a_later_entry_ends_an_earlier_one(back_end, change):
+    assert (
+        waits_of(Bindings(back_end, "two collectives", lambda dump: dump["entries"][1].update(change))) == []
     )
-    assert wait["what"] == "coalesced" and "bytes" not in wait
 
 
-@pytest.mark.parametrize("function", ["recv", "irecv"])
-def test_a_peer_is_a_global_rank_and_proves_nothing(function):
-    frames = [{"name": function, "filename": "<torch>", "line": 1}, USER_FRAME]
-    (wait,) = waits_of(entry("nccl:recv 1<-0", 1, "scheduled", process_group=("1", ""), frames=frames))
-    assert (wait["kind"], wait["ranks"], wait["needed"]) == ("peer", [2], False)
+def test_a_batch_of_collectives_is_one_record_that_is_not_compared():
+    (records,) = follow(Bindings("ProcessGroupNCCL", "coalesced collectives")).snapshot(0).groups.values()
+    assert [(each.operation, each.pending) for each in records] == [("coalesced", True)]
+    assert records[0].size() == {}
 
 
-def test_only_sizes_that_must_agree_are_given():
-    def size(name, **more):
-        return waits_of(entry(name, 1, "scheduled", **more))[0].get("bytes")
-
-    assert size("nccl:all_gather", output_sizes=[[3], [4]], output_dtypes=["Half", "Half"]) == 14
-    assert size("nccl:_reduce_scatter_base", input_sizes=[[8]]) == 32
-    assert size("nccl:all_reduce", input_sizes=[[]]) == 4
-    assert size("nccl:all_reduce", input_dtypes=["Float4"]) is None
-    assert size("nccl:all_to_all") is None
+@on_both
+@pytest.mark.parametrize(("probe", "what"), [("recv", "recv"), ("a batch", "coalesced")])
+def test_a_peer_is_a_global_rank_and_proves_nothing(back_end, probe, what):
+    (wait,) = waits_of(Bindings(back_end, probe))
+    assert (wait["kind"], wait["what"], wait["ranks"], wait["needed"]) == ("peer", what, [7], False)
+    assert waits_of(Bindings(back_end, probe), call="sleep") == []
 
 
-def test_a_full_dump_is_taken_once_for_each_change():
-    torch = Torch(entry("nccl:barrier", 1), entry("nccl:barrier", 2), first=5)
-    flight = follow(torch)
-    for _ in range(3):
-        assert len(flight.groups(0)["0", "nccl"]) == 2
-    assert (torch.full_dumps, flight.complete) == (1, False)
-    assert [record.number for record in flight.groups(106)["0", "nccl"]] == [2]
+@on_both
+def test_a_first_use_is_pending_while_the_thread_is_inside_the_call(back_end):
+    bindings = Bindings(back_end, "the first all_gather")
+    (wait,) = waits_of(bindings, file=threads.C10D_FILE, function="all_gather_into_tensor")
+    assert (wait["what"], wait["number"]) == ("all_gather", 3)
+
+
+def test_an_entry_that_reads_completed_is_over_in_any_other_call():
+    bindings = Bindings("ProcessGroupNCCL", "the first all_gather")
+    assert waits_of(bindings) == waits_of(bindings, file=threads.C10D_FILE, function="broadcast") == []
+
+
+@on_both
+def test_without_a_watchdog_only_a_thread_that_waits_is_believed(back_end, monkeypatch):
+    monkeypatch.setenv("TORCH_NCCL_BLOCKING_WAIT", "1")
+    assert waits_of(Bindings(back_end, "two collectives")) == []
+    (wait,) = waits_of(Bindings(back_end, "two collectives"), call="item")
+    assert wait["what"] == "all_reduce"
+
+
+def test_a_status_that_stays_unset_means_that_there_is_no_watchdog():
+    def unset(dump):
+        dump["pg_status"] = {name: dict.fromkeys(status, -1) for name, status in dump["pg_status"].items()}
+
+    assert waits_of(Bindings("ProcessGroupNCCL", "all_reduce", unset)) == []
+
+
+@on_both
+def test_a_script_may_recover_only_from_a_timeout_that_it_lives_through(back_end, monkeypatch):
+    def may_recover(timeout_ms, **call):
+        bindings = Bindings(
+            back_end, "all_reduce", lambda dump: dump["entries"][0].update(timeout_ms=timeout_ms)
+        )
+        return waits_of(bindings, **call)[0]["may_recover"]
+
+    assert not may_recover(5000) and not may_recover(5000, call="wait")
+    assert may_recover(600_000, call="wait", arguments="5")
+    monkeypatch.setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")
+    assert may_recover(5000) and not may_recover(600_000)
+
+
+@on_both
+def test_only_sizes_that_must_agree_are_given(back_end):
+    def size(probe, **more):
+        return waits_of(Bindings(back_end, probe, lambda dump: dump["entries"][0].update(more)))[0].get(
+            "bytes"
+        )
+
+    assert size("two collectives", output_sizes=[[3], [4]], output_dtypes=["Half", "Half"]) == 14
+    assert size("all_reduce", input_sizes=[[]]) == 4
+    assert size("all_reduce", input_dtypes=["Float4"]) is None
+    assert size("barrier") is None
+
+
+@on_both
+def test_every_snapshot_is_a_new_dump(back_end):
+    bindings = Bindings(back_end, "two collectives")
+    flight = follow(bindings)
+    assert [each.pending for each in flight.snapshot(0).records] == [True, True]
+    bindings.entries[0].update(state="completed", retired=True)
+    snapshot = flight.snapshot(0)
+    assert ([each.pending for each in snapshot.records], snapshot.complete) == ([False, True], False)
+    assert len(flight.snapshot(bindings.entries[1]["time_created_ns"]).records) == 1
+
+
+def test_a_capture_is_never_queried_and_its_entries_are_no_waits(monkeypatch):
+    monkeypatch.setattr(graphs._State, "spans", ())
+    bindings = Bindings("ProcessGroupNCCL", "all_reduce")
+    flight = follow(bindings)
+
+    class Graph:
+        capture_begin = capture_end = lambda self: None
+
+    graphs._hook_class("Graph", SimpleNamespace(Graph=Graph))
+    graph = Graph()
+    graph.capture_begin()
+    bindings.entries[0]["time_created_ns"] = time.time_ns()
+    assert (flight.snapshot(0), flight.stacks()) == (None, {})
+    assert not any(with_entries for with_entries, _ in bindings.calls)
+    graph.capture_end()
+    assert flight.snapshot(0).groups == {}
 
 
 def test_a_group_that_was_named_by_hand_has_no_ranks_of_the_job():
@@ -168,13 +240,4 @@ def test_a_group_that_was_named_by_hand_has_no_ranks_of_the_job():
         _pg_group_ranks={group: {0: 0, 1: 1} for group in names},
         GroupMember=SimpleNamespace(WORLD="world"),
     )
-    assert [group for group in names if not waits.World(c10d).members_of(group)] == ["outside"]
-
-
-def test_a_pending_receive_is_looked_at_again_though_the_status_is_the_same(monkeypatch):
-    torch = Torch(entry("nccl:recv 1<-0", 1, "scheduled"))
-    flight = follow(torch)
-    assert flight.groups(0)["0", "nccl"][0].pending
-    torch.entries[0].update(state="completed", retired=True)
-    monkeypatch.setattr(recorder, "_PEER_RECHECK_SECONDS", -1)
-    assert not flight.groups(0)["0", "nccl"][0].pending
+    assert [group for group in names if not world.World(c10d).members_of(group)] == ["outside"]

@@ -264,6 +264,59 @@ TEST(a_query_is_answered_although_a_rank_is_silent) {
     assert_int_equal(json_array_size(json_object_get(json_array_get(stacks, 0), "ranks")), 2);
 }
 
+static void stall_with_ras(const char *ras) {
+    start(2);
+    sim.settings.hang_timeout_usec = 20 * USEC_PER_SEC;
+    wait_in(0, "all_reduce", 7, "'age_ms':25000,'timeout_ms':600000,'started':true");
+    wait_in(1, "all_reduce", 7, "'age_ms':21000,'timeout_ms':600000");
+    json_object_set_new(sim.answers[0], "ras", parse("%s", ras));
+    assert_stops(CAUSE_HANG, 30, "no rank", "no rank stands out");
+    assert_int_equal(sim.ras_questions, 1);
+}
+
+TEST(all_ranks_in_one_nccl_collective_get_what_the_recorder_and_ras_know) {
+    stall_with_ras("{'status':'Job summary\\n\\nErrors\\n======\\n\\nWarnings\\n========\\n\\n'}");
+    assert_contains(detail(),
+                    "#7 was first issued 25 s ago, and last by rank 1, 21 s ago; its timeout is 600 s");
+    assert_contains(detail(), "It has not started on the GPU of rank 1.");
+    assert_contains(detail(), "NCCL's RAS: every process answers");
+    assert_contains(json_get_text(sim.cause->facts, "nccl_ras", ""), "Job summary");
+
+    stall_with_ras(
+        "{'status':'\\nErrors\\n======\\n\\nINCOMPLETE\\n  Missing communicator data from 1 job process"
+        "\\n\\nWarnings\\n========\\n\\n'}");
+    assert_contains(detail(),
+                    "NCCL's RAS:\n  INCOMPLETE\n    Missing communicator data from 1 job process\n");
+    stall_with_ras("{'status':'\\nErrors\\n======\\n\\n'}");
+    assert_contains(detail(), "NCCL's RAS gave no status: its answer is incomplete.");
+    stall_with_ras("{'failure':'timed out'}");
+    assert_contains(detail(), "NCCL's RAS gave no status: timed out.");
+}
+
+static void fail_after_waiting(const char *times, unsigned seconds) {
+    start(2);
+    wait_in(0, "all_reduce", 7, times);
+    work_after(1, "all_reduce", 6);
+    pass_seconds(4);
+    report(0, "'waits':[]");
+    pass_seconds(seconds);
+    report(0, "'waits':[]");
+    sim.cause = cause_new(CAUSE_HANG, 124, "rank 0 timed out waiting");
+    progress_check.annotate(sim.check, sim.cause);
+}
+
+TEST(pytorchs_timeout_is_explained_by_the_wait_that_reached_it) {
+    fail_after_waiting("'age_ms':55000,'timeout_ms':60000", 60);
+    assert_stops(CAUSE_HANG, 0, "rank 1", "rank 0 reached PyTorch's timeout after waiting 60 s for rank 1");
+    assert_contains(detail(), "in evaluate");
+    assert_contains(remedy(), "raise the process group's timeout");
+
+    fail_after_waiting("'age_ms':5000,'timeout_ms':60000", 1);
+    assert_string_equal(sim.cause->headline, "rank 0 timed out waiting");
+    fail_after_waiting("'age_ms':55000,'timeout_ms':60000", LONG_TIME);
+    assert_string_equal(sim.cause->headline, "rank 0 timed out waiting");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_job_that_moves_is_never_probed),
@@ -285,6 +338,8 @@ int main(void) {
         cmocka_unit_test(a_cause_from_elsewhere_gets_the_last_collectives),
         cmocka_unit_test(warnings_come_once_for_the_job),
         cmocka_unit_test(a_query_is_answered_although_a_rank_is_silent),
+        cmocka_unit_test(all_ranks_in_one_nccl_collective_get_what_the_recorder_and_ras_know),
+        cmocka_unit_test(pytorchs_timeout_is_explained_by_the_wait_that_reached_it),
     };
     return cmocka_run_group_tests(tests, NULL, clean_up);
 }

@@ -70,15 +70,20 @@ bool hang_clock_is_due(const struct hang_clock *clock, const struct job_view *jo
     return !is_familiar(clock, key) || waited_usec >= 2 * clock->longest_wait_usec;
 }
 
-struct cause *hang_clock_ring(struct hang_clock *clock, const struct job_view *job, uint64_t now_usec,
-                              struct actions *actions) {
+struct cause *hang_clock_ring(struct hang_clock *clock, const struct job_view *job,
+                              const struct cause *deadlock, uint64_t now_usec, struct actions *actions) {
     uint64_t start_usec = start_of(clock, job);
     AUTO_STALL stall = stall_find(job, start_usec);
     uint64_t waited_usec = length_of(&stall, start_usec, now_usec);
     bool stopping = waited_usec >= job->plan->settings->hang_timeout_usec;
-    AUTO_CAUSE *cause = progress_explain_stall(job, &stall, waited_usec, stopping);
+    AUTO_CAUSE *cause =
+        deadlock ? cause_copy(deadlock)
+                 : progress_explain_stall(job, &stall, waited_usec, stopping ? STALL_STOPPED : STALL_GOES_ON);
     if (stopping)
         return take_pointer(&cause);
+    if (deadlock)
+        buffer_add_text(&cause->remedy,
+                        "The job goes on, since the script has set a timeout and may recover from it.\n");
     AUTO_FREE char *key = stall_key(job, &stall);
     if (!is_familiar(clock, key))
         strings_add(&clock->explained, key);

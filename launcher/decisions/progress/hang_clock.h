@@ -20,7 +20,8 @@ bool hang_clock_is_held(const struct job_view *job);
 uint64_t hang_clock_next_limit(const struct hang_clock *clock, const struct job_view *job, uint64_t now_usec);
 /* Whether a stall is to be explained now, or to end the job. */
 bool hang_clock_is_due(const struct hang_clock *clock, const struct job_view *job, uint64_t now_usec);
-/* For a stall that is due, with the ranks' stacks at hand. Publishes it, or returns it as the job's end. */
-struct cause *hang_clock_ring(struct hang_clock *clock, const struct job_view *job, uint64_t now_usec,
-                              struct actions *actions);
+/* For a stall that is due, with the ranks' stacks at hand. Publishes it, or returns it as the job's end.
+ * `deadlock` is its explanation if it is one that the script may recover from, and else NULL. */
+struct cause *hang_clock_ring(struct hang_clock *clock, const struct job_view *job,
+                              const struct cause *deadlock, uint64_t now_usec, struct actions *actions);
 void hang_clock_free(struct hang_clock *clock);

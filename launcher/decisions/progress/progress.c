@@ -8,16 +8,23 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
+#include "common/text.h"
 #include "launcher/decisions/job/check.h"
 #include "launcher/decisions/nodes/nodes.h"
 #include "launcher/decisions/progress/hang_clock.h"
+#include "launcher/decisions/progress/last_diagnosis.h"
 #include "launcher/decisions/progress/progress_report.h"
 #include "launcher/decisions/progress/progress_stacks.h"
 #include "launcher/decisions/progress/progress_status.h"
+#include "launcher/decisions/progress/progress_transport.h"
 #include "launcher/decisions/progress/progress_warnings.h"
 
 #define ANSWER_USEC USEC_PER_SEC
 #define DUMP_USEC (2 * USEC_PER_SEC)
+/* How long a guard may wait for NCCL's RAS, and how long once --timeout has passed. */
+#define RAS_USEC (5 * USEC_PER_SEC)
+#define HURRIED_RAS_USEC (ANSWER_USEC / 2)
+#define REASON_MAX_BYTES 200
 /* Rounds are quick for a while after something has changed, and slow during a long wait. */
 #define QUICK_ROUND_USEC USEC_PER_SEC
 #define QUICK_FOR_USEC (8 * USEC_PER_SEC)
@@ -61,6 +68,8 @@ struct progress {
     struct clients queued; /* For the next. */
 
     struct hang_clock clock;
+    struct last_diagnosis diagnosis;
+    uint64_t now_usec;
     struct strings warnings;
 };
 
@@ -83,6 +92,7 @@ static void end(void *state) {
     clients_free(&progress->served);
     clients_free(&progress->queued);
     hang_clock_free(&progress->clock);
+    last_diagnosis_free(&progress->diagnosis);
     strings_free(&progress->warnings);
     free(progress);
 }
@@ -140,9 +150,11 @@ static void begin_round(struct progress *progress, uint64_t now_usec, struct act
     progress->depth = progress->served.of_status.count > 0 ? DEPTH_STATUS : DEPTH_POSITIONS;
     if (progress->stacks_wanted || progress->served.of_stacks.count > 0)
         progress->depth = DEPTH_STACKS;
+    const struct rank_view *witness = progress->stacks_wanted ? transport_find_witness(&progress->job) : NULL;
+    uint64_t ras_usec = progress->time_is_up ? HURRIED_RAS_USEC : RAS_USEC;
     progress->stacks_wanted = false;
     progress->stage = STAGE_ASKING;
-    progress->deadline_usec = now_usec + ANSWER_USEC;
+    progress->deadline_usec = now_usec + ANSWER_USEC + (witness && !progress->time_is_up ? ras_usec : 0);
     progress->answered_count = 0;
 
     for (unsigned rank = 0; rank < progress->job.count; rank++) {
@@ -154,8 +166,9 @@ static void begin_round(struct progress *progress, uint64_t now_usec, struct act
             continue;
         view->asked = true;
         actions_send(actions, ACTION_SEND_TO_GUARD, rank,
-                     json_pack("{ss sb sb}", "type", "probe", "history", progress->depth >= DEPTH_STATUS,
-                               "stacks", progress->depth == DEPTH_STACKS));
+                     json_pack("{ss sb sb si}", "type", "probe", "history", progress->depth >= DEPTH_STATUS,
+                               "stacks", progress->depth == DEPTH_STACKS, "ras_ms",
+                               view == witness ? (int)(ras_usec / USEC_PER_MSEC) : 0));
     }
     call_nodes(progress, actions);
 }
@@ -195,12 +208,23 @@ static struct cause *judge(struct progress *progress, uint64_t now_usec, struct 
     }
     job_view_settle(&progress->job, now_usec);
     AUTO_DEADLOCK deadlock = {0};
-    if (deadlock_find(&progress->job, &deadlock))
-        return progress_explain_deadlock(&progress->job, &deadlock);
+    bool is_deadlock = deadlock_find(&progress->job, &deadlock);
+    if (is_deadlock) {
+        struct cause *cause = progress_explain_deadlock(&progress->job, &deadlock);
+        if (!deadlock_may_end(&progress->job, &deadlock))
+            return cause;
+        last_diagnosis_keep(&progress->diagnosis, cause, now_usec);
+    } else if (last_diagnosis_is_due(&progress->diagnosis, &progress->job, now_usec)) {
+        if (progress->depth == DEPTH_STACKS)
+            last_diagnosis_make(&progress->diagnosis, &progress->job, now_usec);
+        else
+            progress->stacks_wanted = true;
+    }
     if (!hang_clock_is_due(&progress->clock, &progress->job, now_usec))
         return NULL;
     if (progress->depth == DEPTH_STACKS)
-        return hang_clock_ring(&progress->clock, &progress->job, now_usec, actions);
+        return hang_clock_ring(&progress->clock, &progress->job,
+                               is_deadlock ? progress->diagnosis.cause : NULL, now_usec, actions);
     progress->stacks_wanted = true;
     return NULL;
 }
@@ -301,6 +325,24 @@ static void take_dump(struct rank_view *view, const json_t *dump) {
     view->stopped |= json_get_flag(dump, "stopped");
 }
 
+/* Without a flight recorder gloo's blocking calls can still be read from the stack, but NCCL's do not block.
+ */
+static void take_blind_spot(struct progress *progress, const json_t *message, struct actions *actions) {
+    bool is_gloo = text_equal(json_get_text(message, "library", ""), "gloo");
+    if (is_gloo && progress->job.blind_spot)
+        return;
+    AUTO_FREE char *reason = text_one_line(json_get_text(message, "reason", ""), REASON_MAX_BYTES);
+    free(progress->job.blind_spot);
+    progress->job.blind_spot = format_alloc(is_gloo ? "Only the blocking calls of gloo can be seen: %s"
+                                                    : "Waits in NCCL cannot be seen: %s",
+                                            reason);
+    if (is_gloo || progress->job.plan->settings->hang_timeout_usec == USEC_NEVER)
+        return;
+    AUTO_FREE char *text = format_alloc("--hang-timeout will miss most waits in NCCL: %s", reason);
+    AUTO_JSON *warning = json_pack("{so}", "text", json_from_text(text));
+    progress_warn_once(&progress->warnings, warning, actions);
+}
+
 static void on_guard_message(struct progress *progress, struct rank_view *view, const struct event *event,
                              struct actions *actions) {
     const struct message *message = event->message;
@@ -319,6 +361,8 @@ static void on_guard_message(struct progress *progress, struct rank_view *view, 
         view->had_guard = false;
     } else if (message_is(message, "progress")) {
         take_report(progress, view, message->body, event->usec);
+    } else if (message_is(message, "unrecorded")) {
+        take_blind_spot(progress, message->body, actions);
     } else if (message_is(message, "dump")) {
         take_dump(view, message->body);
     } else if (message_is(message, "warning")) {
@@ -368,6 +412,7 @@ static void on_rank_event(struct progress *progress, const struct event *event, 
 
 static struct cause *handle(void *state, const struct event *event, struct actions *actions) {
     struct progress *progress = state;
+    progress->now_usec = event->usec;
     if (event->kind == EVENT_QUERY) {
         bool stacks = json_get_flag(event->message->body, "stacks");
         ranks_add(stacks ? &progress->queued.of_stacks : &progress->queued.of_status, event->client);
@@ -404,8 +449,13 @@ static enum check_debt debt(const void *state) {
 
 static void annotate(const void *state, struct cause *cause) {
     const struct progress *progress = state;
-    if (cause->kind == CAUSE_DESYNC && !json_object_get(cause->facts, "positions"))
+    bool has_positions = json_object_get(cause->facts, "positions");
+    if (cause->kind == CAUSE_DESYNC && !has_positions)
         progress_add_last_collectives(&progress->job, cause);
+    if (cause->kind == CAUSE_HANG && !has_positions && !json_object_get(cause->facts, "timeout_seconds"))
+        last_diagnosis_apply(&progress->diagnosis, cause, progress->now_usec);
+    if (cause->kind == CAUSE_HANG)
+        progress_add_blind_spot(&progress->job, &cause->remedy);
 }
 
 const struct check progress_check = {

@@ -25,7 +25,10 @@ void position_add_wait(struct buffer *out, const struct wait *wait) {
     bool numbered = wait->kind == WAIT_COLLECTIVE && !wait->inferred;
     add_operation(out, wait->what, numbered ? wait->number : NUMBER_UNKNOWN, wait->group);
     if (wait->kind == WAIT_PEER && wait->ranks.count == 1)
-        buffer_printf(out, " %s %s", text_equal(wait->what, "send") ? "to" : "from",
+        buffer_printf(out, " %s %s",
+                      text_equal(wait->what, "send")   ? "to"
+                      : text_equal(wait->what, "recv") ? "from"
+                                                       : "with",
                       ranks_name(&wait->ranks).text);
 }
 

@@ -69,9 +69,12 @@ static bool barrier_meets(const struct wait *barrier, const struct wait *other) 
            is_operation(other, "all_reduce") && other->bytes <= 8;
 }
 
+static bool is_opaque(const struct wait *wait) {
+    return is_operation(wait, "coalesced") || is_operation(wait, "a collective");
+}
+
 static bool operations_conflict(const struct wait *a, const struct wait *b) {
-    if (is_operation(a, "coalesced") || is_operation(b, "coalesced") || barrier_meets(a, b) ||
-        barrier_meets(b, a))
+    if (is_opaque(a) || is_opaque(b) || barrier_meets(a, b) || barrier_meets(b, a))
         return false;
     return !text_equal(a->what, b->what) || (a->bytes >= 0 && b->bytes >= 0 && a->bytes != b->bytes);
 }
@@ -122,7 +125,7 @@ static bool find_mismatch(const struct job_view *job, const struct rank_view *wa
     for (size_t i = 0; i < wait->ranks.count; i++) {
         const struct rank_view *member = &job->ranks[wait->ranks.items[i]];
         struct wait issued;
-        if (member->worlds != waiter->worlds)
+        if (!view_counts_alike(member, waiter))
             continue;
         if (!issued_as(member, wait, group_still, &issued)) {
             /* It is about to settle, and the majority may depend on it. */
@@ -151,7 +154,7 @@ static bool ended_short(const struct rank_view *member, const struct rank_view *
     switch (wait->kind) {
     case WAIT_COLLECTIVE: {
         int64_t last = view_last_number(member, wait);
-        return member->worlds == waiter->worlds && last != NUMBER_UNKNOWN && last < wait->number;
+        return view_counts_alike(member, waiter) && last != NUMBER_UNKNOWN && last < wait->number;
     }
     case WAIT_JOINING:
         return member->had_guard && member->joins <= waiter->joins;
@@ -178,7 +181,10 @@ static bool find_finished(const struct job_view *job, const struct rank_view *wa
         bool arrived = view_has_arrived(member, waiter, wait);
         if (has_ended(member, waiter, wait)) {
             too_soon |= ended_short(member, waiter, wait);
-            unexplained |= !arrived;
+            /* After CUDA graphs nobody knows whether it has done its part, and that may have let it go early.
+             */
+            bool is_shifted = member->worlds == waiter->worlds && !view_counts_alike(member, waiter);
+            unexplained |= !arrived && (!is_shifted || needs_every_member(wait));
             if (!arrived)
                 sides_add(&sides, involved.items[i], NULL);
         } else if (member == waiter || view_find_wait(member, wait)) {
@@ -204,10 +210,11 @@ static char *likeness_of(const struct job_view *job, const struct rank_view *wai
                          const struct wait *wait) {
     unsigned rank = (unsigned)(waiter - job->ranks);
     bool is_special = wait->kind == WAIT_PEER || waiter->finished || !ranks_contain(&wait->ranks, rank);
-    return format_alloc("%" PRId64 " %p %d %d %d %u %u %" PRId64 " %" PRId64 " %s\n%s\n%s",
+    return format_alloc("%" PRId64 " %p %d %d %d %u %u %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64
+                        " %s\n%s\n%s",
                         is_special ? (int64_t)rank : -1, (void *)wait->shared, (int)wait->kind, wait->needed,
-                        wait == waiter->waits, waiter->worlds, waiter->joins, wait->number, wait->bytes,
-                        wait->what, wait->group, wait->library);
+                        wait == waiter->waits, waiter->worlds, waiter->joins, waiter->captured,
+                        waiter->replayed, wait->number, wait->bytes, wait->what, wait->group, wait->library);
 }
 
 static bool is_first_of_its_like(json_t *seen, const struct job_view *job, const struct rank_view *waiter,
@@ -218,9 +225,19 @@ static bool is_first_of_its_like(json_t *seen, const struct job_view *job, const
     return is_first;
 }
 
+/* Whether its first wait keeps the rank from other collectives: on the host, or on a stream of its GPU. */
 static bool is_blocked(const struct rank_view *view) {
-    return view->settled && view->wait_count == 1 && view->waits->blocking &&
-           (view->waits->kind == WAIT_COLLECTIVE || view->waits->kind == WAIT_DECLARED);
+    if (!view->settled || (view->waits->kind != WAIT_COLLECTIVE && view->waits->kind != WAIT_DECLARED))
+        return false;
+    bool holds_any = view->waits->blocking;
+    for (size_t i = 1; i < view->wait_count; i++)
+        holds_any |= view->waits[i].queued;
+    return holds_any;
+}
+
+static bool is_queued(const struct rank_view *member, const struct wait *wait) {
+    const struct wait *own = wait->kind == WAIT_COLLECTIVE ? wait_in_group(member, wait) : NULL;
+    return own && own->queued && own->number <= wait->number;
 }
 
 static bool is_held_by(const struct job_view *job, const struct rank_view *waiter, const bool *stuck) {
@@ -228,11 +245,14 @@ static bool is_held_by(const struct job_view *job, const struct rank_view *waite
     size_t missing = 0, missing_for_good = 0;
     for (size_t i = 0; i < wait->ranks.count; i++) {
         const struct rank_view *member = &job->ranks[wait->ranks.items[i]];
-        if (view_has_arrived(member, waiter, wait))
+        bool queued = is_queued(member, wait);
+        if (!queued && view_has_arrived(member, waiter, wait))
             continue;
         missing++;
+        if (!stuck[wait->ranks.items[i]] || !view_counts_alike(member, waiter))
+            continue;
         bool known = wait->kind == WAIT_DECLARED || view_last_number(member, wait) != NUMBER_UNKNOWN;
-        missing_for_good += stuck[wait->ranks.items[i]] && known && member->worlds == waiter->worlds;
+        missing_for_good += queued || (known && member->waits->blocking);
     }
     return missing_for_good > 0 && (needs_every_member(wait) || missing_for_good == missing);
 }
@@ -286,6 +306,27 @@ bool deadlock_find(const struct job_view *job, struct deadlock *ret) {
                  find_finished(job, view, &view->waits[i], ret)))
                 return true;
     return find_cycle(job, ret);
+}
+
+/* Not every timeout fires: NCCL's has none while it connects the ranks. */
+static bool may_recover(const struct rank_view *view, const struct wait *wait) {
+    const int64_t slack_msec = 5000;
+    int64_t still_msec = json_get_integer(view->report, "still_ms", 0);
+    return wait->may_recover && (wait->timeout_msec < 0 || still_msec / 2 - slack_msec < wait->timeout_msec);
+}
+
+static bool any_may_recover(const struct job_view *job, const struct ranks *ranks) {
+    for (size_t i = 0; i < ranks->count; i++) {
+        const struct rank_view *view = &job->ranks[ranks->items[i]];
+        for (size_t j = 0; view_wait(view) && j < view->wait_count; j++)
+            if (may_recover(view, &view->waits[j]))
+                return true;
+    }
+    return false;
+}
+
+bool deadlock_may_end(const struct job_view *job, const struct deadlock *deadlock) {
+    return any_may_recover(job, &deadlock->minority) || any_may_recover(job, &deadlock->others);
 }
 
 void deadlock_free(struct deadlock *deadlock) {

@@ -20,6 +20,8 @@ struct deadlock {
 #define AUTO_DEADLOCK CLEANUP(deadlock_free) struct deadlock
 
 bool deadlock_find(const struct job_view *job, struct deadlock *ret);
+/* Whether one of its ranks is waiting for a timeout of the script's own, and may go on after that. */
+bool deadlock_may_end(const struct job_view *job, const struct deadlock *deadlock);
 void deadlock_free(struct deadlock *deadlock);
 
 struct stall {

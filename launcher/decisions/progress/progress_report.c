@@ -10,6 +10,7 @@
 #include "launcher/decisions/nodes/nodes.h"
 #include "launcher/decisions/progress/progress_position.h"
 #include "launcher/decisions/progress/progress_stacks.h"
+#include "launcher/decisions/progress/progress_transport.h"
 
 /* Two lines for each row, one for those left out and a stack stay within CAUSE_DETAIL_MAX_LINES. */
 #define ROWS_MAX 7
@@ -57,7 +58,7 @@ static void table_add_ranks(struct table *table, const struct job_view *job, con
     for (size_t i = 0; i < ranks->count; i++) {
         struct rank_view view = job->ranks[ranks->items[i]];
         const struct wait *wait = shown ? view_find_wait(&view, shown) : NULL;
-        if (wait)
+        if (wait && !wait->queued)
             view.waits += wait - view.waits;
         AUTO_BUFFER state = {0};
         AUTO_BUFFER last = {0};
@@ -213,7 +214,8 @@ static void add_late_stack(const struct job_view *job, const struct ranks *late,
 }
 
 static void add_stall_remedy(struct buffer *out, const struct job_view *job, const struct stall *stall,
-                             bool stopping) {
+                             enum stall_end end) {
+    bool stopping = end != STALL_GOES_ON;
     AUTO_FREE char *where =
         stall->late.count > 0 && job->node_count > 1
             ? format_alloc(" on %s", node_host(job->plan, node_of_rank(job->plan, stall->late.items[0])))
@@ -226,16 +228,18 @@ static void add_stall_remedy(struct buffer *out, const struct job_view *job, con
                                : "`kill -CONT %d`%s lets it go on.\n",
                       first->guard_pid != 0 ? first->guard_pid : first->pid, where);
     else if (first && stopping)
-        buffer_printf(out, "If %s only slow there, raise --hang-timeout.\n",
-                      ranks_verb(&stall->late, "the rank is", "the ranks are"));
+        buffer_printf(out, "If %s only slow there, raise %s.\n",
+                      ranks_verb(&stall->late, "the rank is", "the ranks are"),
+                      end == STALL_TIMED_OUT ? "the process group's timeout" : "--hang-timeout");
     else if (!first && stall->all_arrived)
         buffer_add_text(
             out, "Every rank has arrived, so look at the transport: the network interface, a firewall,\n"
-                 "a faulty link or GPU. NCCL_DEBUG=INFO shows what NCCL uses.\n");
+                 "a GPU that is faulty or busy with earlier work. NCCL_DEBUG=INFO shows what NCCL uses.\n");
     else if (!first)
         buffer_add_text(out, "The ranks seem to wait for each other. Check the order of these calls.\n");
     if (stopping)
         return;
+    progress_add_blind_spot(job, out);
     if (timeout_usec == USEC_NEVER)
         buffer_add_text(out, "The job goes on; --hang-timeout would limit the wait.");
     else
@@ -244,10 +248,14 @@ static void add_stall_remedy(struct buffer *out, const struct job_view *job, con
 }
 
 struct cause *progress_explain_stall(const struct job_view *job, const struct stall *stall,
-                                     uint64_t waited_usec, bool stopping) {
+                                     uint64_t waited_usec, enum stall_end end) {
     AUTO_BUFFER headline = {0};
-    buffer_printf(&headline, "%s %s waited %.0f s", ranks_name(&stall->waiting).text,
-                  ranks_verb(&stall->waiting, "has", "have"), usec_to_seconds(waited_usec));
+    if (end == STALL_TIMED_OUT)
+        buffer_printf(&headline, "%s reached PyTorch's timeout after waiting %.0f s",
+                      ranks_name(&stall->waiting).text, usec_to_seconds(waited_usec));
+    else
+        buffer_printf(&headline, "%s %s waited %.0f s", ranks_name(&stall->waiting).text,
+                      ranks_verb(&stall->waiting, "has", "have"), usec_to_seconds(waited_usec));
     if (stall->late.count > 0)
         buffer_printf(&headline, " for %s", ranks_name(&stall->late).text);
     else
@@ -261,7 +269,8 @@ struct cause *progress_explain_stall(const struct job_view *job, const struct st
     table_add_ranks(&table, job, &stall->waiting, NULL);
     table_write(&table, ROWS_MAX, cause);
     add_late_stack(job, &stall->late, &cause->detail);
-    add_stall_remedy(&cause->remedy, job, stall, stopping);
+    transport_add_evidence(job, stall, cause);
+    add_stall_remedy(&cause->remedy, job, stall, end);
     return cause;
 }
 
@@ -279,8 +288,14 @@ struct cause *progress_explain_timeout(const struct job_view *job) {
     if (located.count > 0 || table.count > 1)
         table_write(&table, ROWS_MAX, cause);
     AUTO_STALL stall = stall_find(job, USEC_NEVER);
-    add_late_stack(job, stall.late.count > 0 ? &stall.late : &located, &cause->detail);
+    if (!transport_add_evidence(job, &stall, cause))
+        add_late_stack(job, stall.late.count > 0 ? &stall.late : &located, &cause->detail);
     return cause;
+}
+
+void progress_add_blind_spot(const struct job_view *job, struct buffer *remedy) {
+    if (job->blind_spot)
+        buffer_printf(remedy, "%s.\n", job->blind_spot);
 }
 
 void progress_add_last_collectives(const struct job_view *job, struct cause *cause) {

@@ -38,6 +38,7 @@ void job_view_free(struct job_view *job) {
         json_decref(job->nodes[node].gauged);
     free_pointer(&job->ranks);
     free_pointer(&job->nodes);
+    free_pointer(&job->blind_spot);
 }
 
 void job_view_presume(struct job_view *job) {
@@ -75,6 +76,11 @@ static struct wait read_operation(const json_t *object) {
         .shape = json_get_text(object, "shape", ""),
         .phase = json_get_text(object, "phase", ""),
         .at = json_object_get(object, "at"),
+        .age_msec = MAX(json_get_integer(object, "age_ms", 0), 0),
+        .timeout_msec = MAX(json_get_integer(object, "timeout_ms", NUMBER_UNKNOWN), NUMBER_UNKNOWN),
+        .started = json_get_flag(object, "started"),
+        .queued = json_get_flag(object, "queued"),
+        .may_recover = json_get_flag(object, "may_recover"),
         .inferred = json_get_flag(object, "inferred"),
         .blocking = json_get_flag(object, "blocking"),
         .presumed = json_get_flag(object, "presumed"),
@@ -116,6 +122,8 @@ void view_set_report(struct job_view *job, struct rank_view *view, json_t *repor
     view->report = json_incref(report);
     view->fresh = report != NULL;
     view->debugger = json_get_flag(report, "debugger");
+    view->captured = json_integer_value(json_array_get(json_object_get(report, "graphs"), 0));
+    view->replayed = json_integer_value(json_array_get(json_object_get(report, "graphs"), 1));
 
     const json_t *waits = json_object_get(report, "waits");
     view->waits = must_alloc(MIN(json_array_size(waits), WAITS_MAX), sizeof *view->waits);
@@ -136,6 +144,14 @@ void view_set_report(struct job_view *job, struct rank_view *view, json_t *repor
 const struct wait *view_wait(const struct rank_view *view) {
     bool present = view->fresh && view->guard_pid != 0 && !view->exited && !view->stopped;
     return present && view->wait_count > 0 ? view->waits : NULL;
+}
+
+int64_t view_waited_msec(const struct rank_view *view, const struct wait *wait) {
+    return MAX(wait->age_msec, json_get_integer(view->report, "still_ms", 0));
+}
+
+bool view_counts_alike(const struct rank_view *a, const struct rank_view *b) {
+    return a->worlds == b->worlds && a->captured == b->captured && a->replayed == b->replayed;
 }
 
 const struct wait *view_find_wait(const struct rank_view *view, const struct wait *like) {
@@ -192,7 +208,7 @@ bool view_has_arrived(const struct rank_view *member, const struct rank_view *wa
                       const struct wait *wait) {
     switch (wait->kind) {
     case WAIT_COLLECTIVE:
-        return member->worlds == waiter->worlds &&
+        return view_counts_alike(member, waiter) &&
                (view_find_wait(member, wait) || view_last_number(member, wait) >= wait->number);
     case WAIT_PEER:
         return member == waiter;

@@ -28,6 +28,11 @@ struct wait {
     const json_t *at;   /* The user's line, or NULL. */
     struct ranks ranks; /* The group's members, or the possible peers. They belong to `shared`. */
     struct rank_group *shared;
+    int64_t age_msec;     /* Since it was issued, or 0 if no flight recorder has it. */
+    int64_t timeout_msec; /* PyTorch's own, or NUMBER_UNKNOWN. */
+    bool started;         /* The GPU is known to have begun it. */
+    bool queued;          /* It cannot begin until the rank's first wait is over, being on the same stream. */
+    bool may_recover;     /* The script has given it a timeout, and may go on after that. */
     bool inferred; /* Without a flight recorder: the number is the newest issued, from a random start. */
     bool blocking; /* The rank can issue nothing else until this is over. */
     bool presumed; /* It lasts for as long as the guard says nothing else. */
@@ -40,6 +45,8 @@ struct rank_view {
     bool had_guard;
     unsigned joins;    /* How often it has made a default process group, */
     unsigned worlds;   /* and how often that was the job's. Numbers start anew each time. */
+    int64_t captured;  /* How many collectives it has put into CUDA graphs, */
+    int64_t replayed;  /* and how many it has issued through them. These shift its numbers. */
     bool communicates; /* By other means than a process group: RPC, a store, JAX, MPI. */
     bool stopped;
     bool debugger;
@@ -56,7 +63,7 @@ struct rank_view {
     bool settled; /* It is fresh, and its waits have been the same over several rounds. */
     json_t *report;
     json_t *threads;    /* Its stacks, if the latest round has brought them. */
-    struct wait *waits; /* Oldest first. */
+    struct wait *waits; /* First what holds the rank up, if that is known, and else the oldest. */
     size_t wait_count;
     uint64_t waiting_since_usec;
     uint64_t reported_usec; /* When these waits were first reported. */
@@ -78,6 +85,7 @@ struct job_view {
     struct node_view *nodes;
     unsigned node_count;
     struct rank_groups groups;
+    char *blind_spot; /* A sentence on what the guards cannot see in this torch, or NULL. */
 };
 
 void job_view_init(struct job_view *job, const struct plan *plan);
@@ -93,6 +101,10 @@ void job_view_discount(struct job_view *job, uint64_t since_usec, uint64_t now_u
 void view_set_report(struct job_view *job, struct rank_view *view, json_t *report, uint64_t now_usec);
 /* Its oldest wait, if it is known to wait now. */
 const struct wait *view_wait(const struct rank_view *view);
+/* For how long PyTorch's clock for that wait of the rank has run, at least. */
+int64_t view_waited_msec(const struct rank_view *view, const struct wait *wait);
+/* Whether equal numbers mean the same collective on these two ranks. */
+bool view_counts_alike(const struct rank_view *a, const struct rank_view *b);
 /* Its own wait for the same collective (by group and number) or in the same call, if it has one. */
 const struct wait *view_find_wait(const struct rank_view *view, const struct wait *like);
 /* The number of the last collective that it has issued in that wait's group, or NUMBER_UNKNOWN. */

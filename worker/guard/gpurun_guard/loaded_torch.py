@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 
@@ -18,3 +20,16 @@ def version() -> str:
 def backend_of(group: object) -> str:
     """Empty for a process group that torch.distributed does not list."""
     return str(c10d()._pg_map.get(group, ("",))[0])
+
+
+def release() -> tuple[int, ...]:
+    """The major and minor version. It is empty if that is not known."""
+    return tuple(map(int, re.findall(r"\d+", version())[:2]))
+
+
+def hide_from_compiler(hook: Callable[..., object]) -> None:
+    """torch.compile traces every Python function that runs below it, unless its code is marked like this."""
+    marks: Any = sys.modules.get("torch._C._dynamo.eval_frame")
+    if hasattr(marks, "set_code_exec_strategy"):
+        skip = marks._FrameAction.SKIP
+        marks.set_code_exec_strategy(hook.__code__, marks._FrameExecStrategy(skip, skip))

@@ -1,7 +1,8 @@
 """Tells the supervisor where the rank is, for its analysis of hangs.
 
-Nothing here runs during a training step. Once a second the guard's thread takes a cheap look; it speaks
-only when the rank has been waiting for a while, when that wait ends, and when it is asked.
+Once a second the guard's thread takes a cheap look. It speaks only when the rank has been waiting for a
+while, when that wait ends, and when it is asked. On that thread nothing may import a module of torch's, start
+CUDA, or query a device outside graphs.between_captures.
 """
 
 from __future__ import annotations
@@ -14,16 +15,25 @@ import time
 from types import FrameType
 from typing import Any
 
-from gpurun_guard import core, frames, loaded_torch, recorder, stacks, threads, waits
+from gpurun_guard import (
+    core,
+    frames,
+    graphs,
+    history,
+    loaded_torch,
+    ras,
+    recorded_waits,
+    recorder,
+    recorder_settings,
+    stacks,
+    stream_order,
+    threads,
+    waits,
+    world,
+)
 
 _STILL_SECONDS = 1.9
 _IDLE_SHARE = 0.1
-_RECENT_RECORDS = 8
-_GROUPS_MAX = 256
-
-
-def _summary(record: recorder.Record) -> dict[str, Any]:
-    return {"what": record.operation, "group": record.group, "number": record.number, **record.size()}
 
 
 def _gpu_bytes() -> int:
@@ -31,23 +41,26 @@ def _gpu_bytes() -> int:
     cuda: Any = sys.modules.get("torch.cuda")
     if not getattr(cuda, "_initialized", False):
         return 0
-    return sum(cuda.memory_reserved(device) for device in range(cuda.device_count()))
+    return sum(cuda.memory_reserved(device) for device in range(len(cuda.default_generators)))
 
 
 class Watch:
     def __init__(self, c10d: Any, bindings: object) -> None:
-        self._world = waits.World(c10d)
+        self._world = world.World(c10d)
         self._flight = recorder.Recorder(bindings)
         self._lock = threading.RLock()
         self._world_since_ns = 0
         self._left = False
-        self._last_counters: dict[str, int] = {}
+        self._last_counters: list[dict[str, Any]] = []
         self._position: object = None
+        self._status: object = None
         self._stamp = 0
         self._still_since = time.monotonic()
         self._cpu_sample = (time.monotonic(), time.process_time())
         self._idle = False
         self._told_waiting = False
+        self._judged_stamp = -1  # Until the rank moves, another dump would show no wait either.
+        self._told_libraries: set[str] = set()
 
     def forget_parent(self) -> None:
         """A forked child may come to speak for the rank, and the parent's thread may have held the lock."""
@@ -59,7 +72,7 @@ class Watch:
             if self._left:
                 # The groups are still listed at this point, and never again.
                 self._refresh()
-                self._last_counters = {} if any(self._flight.status()) else self._world.counters()
+                self._last_counters = history.counted()
             else:
                 self._world.members = {}
                 self._world_since_ns = time.time_ns() if core.joined() else 0
@@ -68,14 +81,23 @@ class Watch:
         self._world.refresh()
         self._flight.follow(self._world.libraries)
 
+    def _tell_of_blindness(self, library: str, counters: dict[str, int]) -> None:
+        if counters and library not in self._told_libraries:
+            self._told_libraries.add(library)
+            if reason := recorder_settings.why_unrecorded(library):
+                core.send({"type": "unrecorded", "library": library, "reason": reason})
+
     def _look(self, frame: FrameType | None) -> None:
         """Advances the stamp if the rank has moved since the last look."""
         position: list[object] = [id(wait) for wait in core.declared_waits()]
-        if core.joined():
-            self._refresh()
-            status = self._flight.status()
-            position.append(status if any(status) else self._world.counters())
         call = threads.c10d_call(frame, waits.GROUP_BUILDERS)
+        has_groups = core.joined() and call is None
+        if has_groups:
+            self._refresh()
+            on_host, on_device = world.counters("cpu"), world.counters("cuda")
+            position += [on_host, on_device, graphs.tally()]
+            self._tell_of_blindness("gloo", on_host)
+            self._tell_of_blindness("nccl", on_device)
         if call is None and frame is not None:
             position += [frame.f_code, frame.f_lasti]
             call = frame if threads.in_primitive(frame) else None
@@ -84,10 +106,12 @@ class Watch:
         new_call = call is not None and call.f_trace_lines
         if call is not None and new_call and not threads.at_prompt(threads.current()):
             call.f_trace_lines = False
-        if new_call or position != self._position:
-            self._position = position
+        has_moved = new_call or position != self._position
+        status = self._flight.status() if has_groups and not has_moved else None
+        if has_moved or self._status not in (None, status):
             self._stamp += 1
             self._still_since = time.monotonic()
+        self._position, self._status = position, status
 
     def _measure_idleness(self) -> None:
         (then, used), self._cpu_sample = self._cpu_sample, (time.monotonic(), time.process_time())
@@ -96,66 +120,53 @@ class Watch:
     def _is_still(self) -> bool:
         return time.monotonic() - self._still_since >= _STILL_SECONDS
 
-    def _groups(self) -> dict[tuple[str, str], list[recorder.Record]]:
-        return self._flight.groups(self._world_since_ns)
+    def _snapshot(self) -> recorder.Snapshot | None:
+        return self._flight.snapshot(self._world_since_ns) if self._world_since_ns else None
 
-    def _waits(self, running: dict[int, FrameType]) -> list[dict[str, Any]]:
+    def _waits(self, running: dict[int, FrameType]) -> tuple[list[dict[str, Any]], recorder.Snapshot | None]:
+        """Also returns the snapshot, if they took one."""
         frame = threads.leading(running)
         if frame is None:
-            return []
+            return [], None
         if self._world.c10d.GroupMember.WORLD is None and (found := waits.joining(frame)):
             # Older versions of torch hold the GIL while they wait here, so it has to be said beforehand.
-            return [{**found[0], "presumed": True}]
+            return [{**found[0], "presumed": True}], None
         if not self._is_still():
-            return []
-        alone = threads.main_is_alone(running)
-        found = waits.declared(alone) or waits.joining(frame)
-        if found or not core.joined():
-            return found
-        if self._world.libraries == {"gloo"} and not threads.may_wait_for_work(frame):
-            return []
-        if threads.c10d_call(frame, waits.GROUP_BUILDERS) is None:
-            found = waits.recorded(
-                frame, self._world, self._flight, self._groups(), idle=self._idle, alone=alone
-            )
-        unrecorded = not any(self._flight.status())
-        return found or waits.inferred(
-            frame, self._world, unrecorded=unrecorded, idle=self._idle, alone=alone
-        )
+            return [], None
+        standstill = waits.Standstill(frame, self._idle, threads.main_is_alone(running))
+        found = waits.declared(standstill.alone) or waits.joining(frame)
+        may_wait_on_host = threads.may_wait_for_work(frame)
+        if found or not core.joined() or (self._world.libraries == {"gloo"} and not may_wait_on_host):
+            return found, None
+        snapshot = self._snapshot()
+        if snapshot is not None and threads.c10d_call(frame, waits.GROUP_BUILDERS) is None:
+            found = recorded_waits.Reading(standstill, self._world, snapshot).waits(self._flight)
+        gloo_is_recorded = snapshot is None or "gloo" in snapshot.libraries
+        # A call of a host library comes first, since it is no wait for the device.
+        if not found or (threads.in_primitive(frame) and not gloo_is_recorded):
+            inferred = waits.inferred(standstill, self._world, gloo_is_recorded=gloo_is_recorded)
+            found = [wait for wait in inferred if not found or wait.get("inferred")] + found
+        if not found and snapshot is not None and snapshot.libraries:
+            self._judged_stamp = self._stamp
+        return found, snapshot
 
-    def _history(self) -> dict[str, Any]:
-        """How far the rank has come in each group."""
+    def _history(self, snapshot: recorder.Snapshot | None) -> dict[str, Any]:
         if not self._world_since_ns:
             return {}
-        if not any(self._flight.status()):
-            counters = self._last_counters if self._left else self._world.counters()
-            groups = [{"group": name, "library": "gloo", "last": last} for name, last in counters.items()]
-            return {"groups": groups, "complete": True}
-        collectives = [[each for each in records if not each.is_p2p] for records in self._groups().values()]
-        collectives = sorted(filter(None, collectives), key=lambda records: -records[-1].order)
-        groups = [
-            {
-                "group": records[-1].group,
-                "library": records[-1].library,
-                "last": records[-1].number,
-                "finished": [_summary(each) for each in records if not each.pending][-_RECENT_RECORDS:],
-            }
-            for records in collectives[:_GROUPS_MAX]
-        ]
-        complete = self._flight.complete and len(collectives) <= _GROUPS_MAX
-        last = _summary(collectives[0][-1]) if collectives else None
-        return {"groups": groups, "complete": complete, "last": last}
+        counters = self._last_counters if self._left else history.counted()
+        return {**history.describe(snapshot, counters), "graphs": graphs.tally()}
 
     def _is_leaving(self, frame: FrameType | None) -> bool:
         call = threads.c10d_call(frame, ("destroy_process_group",))
-        world = self._world
-        return self._left or (call is not None and world.group_of_call(call) is world.c10d.GroupMember.WORLD)
+        groups = self._world
+        return self._left or (
+            call is not None and groups.group_of_call(call) is groups.c10d.GroupMember.WORLD
+        )
 
-    def _report(
-        self, running: dict[int, FrameType], found: list[dict[str, Any]], history: bool
-    ) -> dict[str, Any]:
+    def _report(self, running: dict[int, FrameType], found: list[dict[str, Any]]) -> dict[str, Any]:
         frame = threads.leading(running)
         self._told_waiting = bool(found)
+        is_on_nccl = any(wait.get("library") == "nccl" for wait in found)
         return {
             "type": "progress",
             "stamp": self._stamp,
@@ -164,7 +175,7 @@ class Watch:
             "at": frames.user_line(frame) if frame else None,
             "debugger": threads.at_prompt(running),
             "left": self._is_leaving(frame),
-            **(self._history() if history else {}),
+            "dump_files": recorder_settings.dump_files() if is_on_nccl else None,
         }
 
     def tick(self) -> None:
@@ -173,24 +184,31 @@ class Watch:
             stamp = self._stamp
             self._look(threads.leading(running))
             self._measure_idleness()
-            if self._told_waiting and stamp == self._stamp:
+            if stamp == self._stamp and (self._told_waiting or stamp == self._judged_stamp):
                 return
-            found = self._waits(running)
-            if found or self._told_waiting:
-                core.send(self._report(running, found, history=bool(found)))
+            found, snapshot = self._waits(running)
+            if found:
+                core.send({**self._report(running, found), **self._history(snapshot or self._snapshot())})
+            elif self._told_waiting:
+                core.send(self._report(running, found))
 
     def answer(self, probe: core.Message) -> None:
+        # First and outside the lock, since the rank may move meanwhile.
+        ras_ms = probe.body.get("ras_ms")
+        extras: dict[str, Any] = {"ras": ras.query(ras_ms / 1000)} if ras_ms else {}
         with self._lock:
             running = threads.current()
             self._look(threads.leading(running))
+            found, snapshot = self._waits(running)
             thorough = bool(probe.body.get("history"))
             # The history costs a full dump, which a rank at work should not pay for again and again.
-            report = self._report(running, self._waits(running), thorough or self._left or self._is_still())
+            if thorough or self._left or self._is_still():
+                extras.update(self._history(snapshot or self._snapshot()))
             if thorough:
-                report["gpu_bytes"] = _gpu_bytes()
+                extras["gpu_bytes"] = _gpu_bytes()
             if probe.body.get("stacks"):
-                report["threads"] = stacks.describe_threads(running)
-            core.send(report)
+                extras["threads"] = stacks.describe_threads(running)
+            core.send({**self._report(running, found), **extras})
 
     def say_goodbye(self) -> None:
         """What the rank has issued decides whether others may still be waiting for it."""
@@ -201,11 +219,16 @@ class Watch:
         with self._lock:
             if not self._left:
                 self._refresh()
-            core.send({"type": "progress", "final": True, "left": self._left, **self._history()})
+            # The event of a captured collective cannot be queried, and torch would log an error for each.
+            snapshot = None if graphs.tally()[0] else self._snapshot()
+            core.send({"type": "progress", "final": True, "left": self._left, **self._history(snapshot)})
 
 
 def install() -> None:
     watch = Watch(loaded_torch.c10d(), sys.modules["torch._C._distributed_c10d"])
+    graphs.install()
+    recorder_settings.install()
+    stream_order.install()
     core.on_world_change(watch.world_changed)
     core.on_probe(watch.tick)
     core.on_joining(watch.tick)

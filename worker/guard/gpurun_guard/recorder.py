@@ -6,16 +6,16 @@ import functools
 import math
 import pickle
 import re
-import time
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from gpurun_guard import signals
+from gpurun_guard import graphs, signals
 
+ENTRY_COUNT = 2000  # What torch keeps by default, from 2.11 on.
 # With these libraries a thread waits for the operation itself. With the others it waits for the device,
 # on any later line.
-HOST_LIBRARIES = ("gloo", "mpi")
-_PEER_RECHECK_SECONDS = 4.0
+_HOST_LIBRARIES = ("gloo", "mpi")
 
 _TYPES = {
     "Bool": ("bool", 1),
@@ -57,24 +57,24 @@ _PEER = re.compile(r" \d+(?:->|<-)(\d+)$")
 
 
 class Record(NamedTuple):
-    """One collective, or one point-to-point operation."""
+    """One collective, one point-to-point operation, or a batch of either."""
 
     group: str
-    library: str
+    library: str  # "nccl" stands for each of torch's back ends on NCCL.
     number: int
     operation: str  # "coalesced" for a batch, whose content is not compared.
     is_p2p: bool
+    peers: frozenset[int]  # The other sides of sends and receives, as ranks within the group.
     pending: bool
     entry: dict[str, Any]
 
     @property
-    def peer(self) -> int | None:
-        """The other side of a send or receive, as a rank within the group."""
-        match = _PEER.search(self.entry["profiling_name"])
-        return int(match.group(1)) if match else None
+    def on_host(self) -> bool:
+        return self.library in _HOST_LIBRARIES
 
     @property
     def order(self) -> int:
+        """When it was issued, on the clock of time.time_ns()."""
         return int(self.entry["time_created_ns"])
 
     def size(self) -> dict[str, Any]:
@@ -98,10 +98,28 @@ def operation_of(name: str) -> str:
 def _record(entry: dict[str, Any]) -> Record:
     library, _, name = entry["profiling_name"].rpartition(":")
     is_p2p = bool(entry.get("is_p2p"))
-    # Some versions retire gloo's entries without ever marking them completed.
-    pending = not entry["retired"] and entry["state"] != "completed"
-    number = entry["p2p_seq_id" if is_p2p else "collective_seq_id"]
-    return Record(entry["process_group"][0], library, number, operation_of(name), is_p2p, pending, entry)
+    return Record(
+        group=entry["process_group"][0],
+        library="nccl" if library.startswith("nccl") else library,
+        number=entry["p2p_seq_id" if is_p2p else "collective_seq_id"],
+        operation=operation_of(name),
+        is_p2p=is_p2p,
+        peers=frozenset(map(int, _PEER.findall(name))),
+        # Some versions retire gloo's entries without ever marking them completed.
+        pending=not entry["retired"] and entry["state"] != "completed",
+        entry=entry,
+    )
+
+
+def _continues_batch(previous: Record, record: Record) -> bool:
+    """ProcessGroupNCCL records a batch's parts under one number, and follows only the last to its end.
+
+    That is a closing entry. It never says that it is point-to-point, and after such parts it has the number
+    of the group's previous collective.
+    """
+    if record.operation == "coalesced" and previous.is_p2p:
+        return bool(previous.number == record.entry["p2p_seq_id"])
+    return (previous.number, previous.is_p2p) == (record.number, record.is_p2p)
 
 
 def by_group(entries: Iterable[dict[str, Any]]) -> dict[tuple[str, str], list[Record]]:
@@ -111,23 +129,77 @@ def by_group(entries: Iterable[dict[str, Any]]) -> dict[tuple[str, str], list[Re
         records = groups.setdefault((record.group, record.library), [])
         if records and records[-1].entry["pg_id"] != record.entry["pg_id"]:
             records.clear()  # A new group has taken the name.
-        # NCCL records each part of a batch under one number, and follows only the last to its end.
-        if records and (records[-1].number, records[-1].is_p2p) == (record.number, record.is_p2p):
-            records[-1] = record._replace(operation="coalesced")
-        else:
+        if records and _continues_batch(records[-1], record):
+            records[-1] = records[-1]._replace(
+                operation="coalesced",
+                peers=records[-1].peers | record.peers,
+                pending=record.pending,
+                entry=record.entry,
+            )
+        elif record.operation != "coalesced":  # Else the parts have been overwritten.
             records.append(record)
-    for (_, library), records in groups.items():
-        if library not in HOST_LIBRARIES:
+    groups = {key: records for key, records in groups.items() if records}
+    for records in groups.values():
+        if not records[0].on_host:
             _finish_overtaken(records)
     return groups
 
 
 def _finish_overtaken(records: list[Record]) -> None:
-    """A device works in order, so what precedes a finished record is over, whatever its entry says."""
-    newest = max((index for index, record in enumerate(records) if not record.pending), default=0)
+    """A device works in order, so what precedes a finished record is over, whatever its entry says.
+
+    Only a retired record is known to have finished (see Snapshot.launching), and the closing entry of a batch
+    may be on another stream than its parts.
+    """
+    newest = max(
+        (
+            index
+            for index, record in enumerate(records)
+            if record.entry["retired"] and record.operation != "coalesced"
+        ),
+        default=0,
+    )
     for index in range(newest):
         if records[index].pending:
             records[index] = records[index]._replace(pending=False)
+
+
+def _can_name_frames() -> bool:
+    """To name the frames of an entry, torch asks for torch._inductor, and imports that if need be.
+
+    An import by the guard's thread would take seconds, and can break the script's own import of the module.
+    Python sets the attribute only once the import has ended.
+    """
+    return "_inductor" in vars(sys.modules["torch"])
+
+
+class Snapshot(NamedTuple):
+    """What the recorders held at one moment. It is never kept, since records end without any other sign."""
+
+    groups: dict[tuple[str, str], list[Record]]  # See by_group.
+    libraries: frozenset[str]  # Those of which there is any entry.
+    complete: bool  # No entry has been overwritten yet.
+    has_watchdog: bool  # Without one, nothing retires the entries of a device.
+
+    @property
+    def records(self) -> list[Record]:
+        return [record for records in self.groups.values() for record in records]
+
+    @property
+    def newest(self) -> Record | None:
+        return max((each[-1] for each in self.groups.values()), key=lambda each: each.order, default=None)
+
+    @property
+    def launching(self) -> Record | None:
+        """The newest record, if the call that made it may not have returned.
+
+        NCCL connects an algorithm at its first use, and the host waits for the peers meanwhile.
+        ProcessGroupNCCL has yet to record the entry's end event then, so the entry reads as completed.
+        """
+        record = self.newest
+        return (
+            record if record and not (record.on_host or record.pending or record.entry["retired"]) else None
+        )
 
 
 class Recorder:
@@ -138,11 +210,6 @@ class Recorder:
         # Their arguments are: with the entries, with their stacks, unfinished entries only.
         self._dumps: list[Callable[[bool, bool, bool], bytes]] = []
         self._libraries: frozenset[str] = frozenset()
-        self._status: list[Any] | None = None
-        self._dumped_at = 0.0
-        self._groups: dict[tuple[str, str], list[Record]] = {}
-        self._stacks: dict[int, list[dict[str, Any]]] | None = None
-        self.complete = False  # Whether no entry has been overwritten yet.
 
     def follow(self, libraries: frozenset[str]) -> None:
         """Finds the recorders of these libraries, if this torch has any."""
@@ -163,38 +230,44 @@ class Recorder:
         self._dumps = dumps
 
     def status(self) -> list[Any]:
-        """A value that changes whenever an operation starts or ends. It takes microseconds."""
+        """A value that changes when a watchdog sees an operation end. It queries no device.
+
+        torch reads it without a lock, which can crash while a new group makes its first entry. So it is for
+        a rank that has stopped issuing operations.
+        """
         return [pickle.loads(dump(False, False, False)).get("pg_status", {}) for dump in self._dumps]
 
-    def _may_be_stale(self) -> bool:
-        """The end of a send or receive on a device need not show in the status."""
-        records = (record for group in self._groups.values() for record in group)
-        return time.monotonic() - self._dumped_at > _PEER_RECHECK_SECONDS and any(
-            record.pending and record.is_p2p and record.library not in HOST_LIBRARIES for record in records
+    def _dump_entries(self, *, pending_with_stacks: bool) -> list[dict[str, Any]] | None:
+        with graphs.between_captures() as may_query:
+            if not may_query:
+                return None
+            dumped = [dump(True, pending_with_stacks, pending_with_stacks) for dump in self._dumps]
+        return [pickle.loads(each) for each in dumped]
+
+    def snapshot(self, since_ns: int) -> Snapshot | None:
+        """None during the capture of a CUDA graph. It takes many milliseconds."""
+        dumps = self._dump_entries(pending_with_stacks=False)
+        if dumps is None:
+            return None
+        entries: dict[tuple[int, int], dict[str, Any]] = {}
+        libraries, complete, has_watchdog = set(), True, True
+        for dump in (each for each in dumps if each.get("entries")):
+            newest = _record(dump["entries"][-1])
+            status = dump.get("pg_status", {}).get(str(newest.entry["pg_id"]), {})
+            libraries.add(newest.library)
+            complete &= dump["entries"][0]["record_id"] == 0
+            has_watchdog &= newest.on_host or status.get("last_enqueued_collective") != -1
+            # Two names may lead to the same recorder.
+            entries.update(((each["time_created_ns"], each["record_id"]), each) for each in dump["entries"])
+        current = (
+            entry
+            for (time_ns, _), entry in entries.items()
+            if time_ns >= since_ns and (entry["retired"] or not graphs.was_captured(time_ns))
         )
+        return Snapshot(by_group(current), frozenset(libraries), complete, has_watchdog)
 
-    def groups(self, since_ns: int) -> dict[tuple[str, str], list[Record]]:
-        """See by_group. A full dump takes many milliseconds, so it is kept until the status changes."""
-        status = [since_ns, *self.status()]
-        if status != self._status or self._may_be_stale():
-            self._dumped_at = time.monotonic()
-            entries: dict[tuple[int, int], dict[str, Any]] = {}
-            self.complete = True
-            for dump in self._dumps:
-                dumped = pickle.loads(dump(True, False, False)).get("entries", [])
-                self.complete &= not dumped or dumped[0]["record_id"] == 0
-                # Two names may lead to the same recorder.
-                entries.update(((entry["time_created_ns"], entry["record_id"]), entry) for entry in dumped)
-            self._groups = by_group(entry for key, entry in entries.items() if key[0] >= since_ns)
-            self._status, self._stacks = status, None
-        return self._groups
-
-    def stack_of(self, record: Record) -> list[dict[str, Any]]:
-        """The Python frames that started a pending record, innermost first."""
-        if self._stacks is None:
-            self._stacks = {
-                entry["time_created_ns"]: entry.get("frames", [])
-                for dump in self._dumps
-                for entry in pickle.loads(dump(True, True, True)).get("entries", [])
-            }
-        return self._stacks.get(record.order, [])
+    def stacks(self) -> dict[int, list[dict[str, Any]]]:
+        """By Record.order, the Python frames of pending records, innermost first. Any may be missing."""
+        dumps = self._dump_entries(pending_with_stacks=True) if _can_name_frames() else None
+        entries = (entry for dump in dumps or () for entry in dump.get("entries", ()))
+        return {entry["time_created_ns"]: entry.get("frames", []) for entry in entries}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import linecache
 import os
 import sys
 import threading
@@ -12,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from gpurun_guard import core, frames
+from gpurun_guard import calls, core, frames
 
 # The functions of torch.distributed that each issue one operation, and wait for it unless told not to.
 PRIMITIVES = frozenset(
@@ -44,6 +43,30 @@ _DDP_FILE = "/torch/nn/parallel/distributed.py"
 _BACKWARD = ("backward", "_engine_run_backward")
 _COMMUNICATING = ("/torch/distributed/", "/torch/nn/parallel/", "/torch/futures/", "/torch/_ops.py")
 _STANDARD_DIRECTORY = os.path.dirname(threading.__file__)
+_DEVICE_READS = ("cpu", "cuda", "item", "tolist", calls.TRUTH_TEST)
+_DEVICE_OR_CPU = (
+    "allclose",
+    "as_tensor",
+    "copy_",
+    "equal",
+    "masked_select",
+    "nonzero",
+    "synchronize",
+    "tensor",
+    "to",
+)
+# Where the threads start that feed DataLoaders, draw progress bars, write logs and watch compilers.
+_BYSTANDERS = (
+    "/logging/handlers.py",
+    "/multiprocessing/queues.py",
+    "/multiprocessing/resource_sharer.py",
+    "/tensorboard/",
+    "/tensorboardX/",
+    "/torch/_inductor/compile_worker/",
+    "/torch/utils/data/_utils/",
+    "/tqdm/",
+    "/wandb/",
+)
 _PROMPTS = {
     ("pdb.py", "interaction"),
     ("debugger.py", "interaction"),
@@ -127,23 +150,49 @@ def in_ddp_broadcast(frame: FrameType) -> bool:
     code = frame.f_code
     if not code.co_filename.endswith(_DDP_FILE):
         return False
-    source = linecache.getline(code.co_filename, frame.f_lineno or 0)
-    return code.co_name == "_distributed_broadcast_coalesced" or "reducer._rebuild_buckets()" in source
+    return (
+        code.co_name == "_distributed_broadcast_coalesced" or calls.current(frame).name == "_rebuild_buckets"
+    )
 
 
 def in_backward(frame: FrameType) -> bool:
     return frame.f_code.co_name in _BACKWARD and "/torch/autograd/" in frame.f_code.co_filename
 
 
+def _in_standard_library(frame: FrameType) -> bool:
+    return os.path.dirname(frame.f_code.co_filename) == _STANDARD_DIRECTORY
+
+
+def calls_wait(frame: FrameType) -> bool:
+    """As in `work.wait()`."""
+    return not _in_standard_library(frame) and calls.current(frame).name in ("wait", "wait_all")
+
+
 def may_wait_for_work(frame: FrameType) -> bool:
-    """Whether a thread with this innermost frame could be blocked on an operation of a host library."""
+    """Whether a thread with this innermost frame could be inside a call of a communication library."""
     filename = frame.f_code.co_filename
-    if in_backward(frame) or any(part in filename for part in _COMMUNICATING):
-        return True
-    if os.path.dirname(filename) == _STANDARD_DIRECTORY or "wait" not in frame.f_code.co_names:
-        return False
-    source = linecache.getline(filename, frame.f_lineno or 0)
-    return not source or ".wait(" in source
+    return in_backward(frame) or any(part in filename for part in _COMMUNICATING) or calls_wait(frame)
+
+
+def is_resting(frame: FrameType) -> bool:
+    """Whether the thread sleeps, or waits for a lock, a queue, a process or a socket."""
+    return _in_standard_library(frame) or calls.current(frame).name == "sleep"
+
+
+def synchronizes_device(frame: FrameType) -> bool:
+    """Whether the thread waits for all streams of its GPU."""
+    return calls.current(frame).name in ("_cuda_synchronize", "_accelerator_synchronizeDevice")
+
+
+def reads_device(frame: FrameType) -> bool:
+    """Whether the thread is in a call that takes seconds only if it waits for its stream."""
+    call = calls.current(frame)
+    return call.name in _DEVICE_READS or (call.name in ("bool", "float", "int") and call.argument_count == 1)
+
+
+def may_wait_for_device(frame: FrameType) -> bool:
+    """Also true of calls that wait for the stream on a GPU's tensors, but are plain work on the CPU's."""
+    return synchronizes_device(frame) or reads_device(frame) or calls.current(frame).name in _DEVICE_OR_CPU
 
 
 def step_phase(stack: Iterable[tuple[str, str]]) -> str | None:
@@ -167,14 +216,19 @@ def at_prompt(threads: dict[int, FrameType]) -> bool:
     )
 
 
-def main_is_alone(threads: dict[int, FrameType]) -> bool:
-    """Whether no other thread could issue a collective: all are daemons that run only library code."""
-    main = threading.main_thread()
-    if any(not thread.daemon for thread in threading.enumerate() if thread is not main):
+def _is_bystander(innermost: FrameType) -> bool:
+    """Whether a thread is one of those that libraries start, and that are known to issue no collective."""
+    stack = [
+        each.f_code for each in frames.outwards(innermost) if each.f_code.co_filename != threading.__file__
+    ]
+    if not stack or any(frames.is_user_file(code.co_filename) for code in stack):
         return False
-    return not any(
-        frames.is_user_frame(each) or "/torch/distributed/" in each.f_code.co_filename
-        for ident, frame in threads.items()
-        if ident != main.ident
-        for each in frames.outwards(frame)
-    )
+    # A pool's worker without a task can get one only from another thread.
+    is_idle_worker = len(stack) == 1 and stack[0].co_filename.endswith("/concurrent/futures/thread.py")
+    return is_idle_worker or any(part in stack[-1].co_filename for part in _BYSTANDERS)
+
+
+def main_is_alone(threads: dict[int, FrameType]) -> bool:
+    """Whether no other thread could issue a collective, wherever its code is installed."""
+    main = threading.main_thread().ident
+    return all(_is_bystander(frame) for ident, frame in threads.items() if ident != main)

@@ -1,0 +1,54 @@
+"""How far a rank has come in each group, which decides whether others may still be waiting for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpurun_guard import recorder, world
+
+_RECENT_RECORDS = 8
+_GROUPS_MAX = 256
+
+
+def _summary(record: recorder.Record) -> dict[str, Any]:
+    return {"what": record.operation, "group": record.group, "number": record.number, **record.size()}
+
+
+def counted() -> list[dict[str, Any]]:
+    """What the groups' own counters tell, for as long as the groups exist."""
+    counters = {"gloo": world.gloo_counters(), "nccl": world.counters("cuda")}
+    return [
+        {"group": name, "library": library, "last": last}
+        for library, by_name in counters.items()
+        for name, last in by_name.items()
+    ]
+
+
+def describe(snapshot: recorder.Snapshot | None, counters: list[dict[str, Any]]) -> dict[str, Any]:
+    """Members of a "progress" message. "complete" says that the rank has issued nothing in other groups."""
+    if snapshot is None:
+        return {"groups": [each for each in counters if each["library"] == "nccl"][:_GROUPS_MAX]}
+    collectives = [[each for each in records if not each.is_p2p] for records in snapshot.groups.values()]
+    collectives = sorted(filter(None, collectives), key=lambda records: -records[-1].order)
+    groups = [
+        {
+            "group": records[-1].group,
+            "library": records[-1].library,
+            "last": records[-1].number,
+            "finished": [_summary(each) for each in records if not each.pending][-_RECENT_RECORDS:],
+        }
+        for records in collectives
+    ]
+    recorded = {(records[-1].group, records[-1].library) for records in collectives}
+    # gloo's counter would take a send for a collective, so it serves only where there is no recorder.
+    groups += [
+        each
+        for each in counters
+        if (each["group"], each["library"]) not in recorded
+        and (each["library"] == "nccl" or "gloo" not in snapshot.libraries)
+    ]
+    return {
+        "groups": groups[:_GROUPS_MAX],
+        "complete": snapshot.complete and len(groups) <= _GROUPS_MAX,
+        "last": _summary(collectives[0][-1]) if collectives else None,
+    }

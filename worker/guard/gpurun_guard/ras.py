@@ -1,0 +1,68 @@
+"""Asks NCCL's RAS thread how the job's communicators are. NCCL has had one in each process since 2.24.
+
+All of a user's NCCL processes on a host share one port, those of other jobs too, and the kernel chooses which
+gets a connection. So the guard connects again until its own process has answered, and asks nothing of others.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+
+_DEFAULT_ADDRESS = "localhost:28028"
+_TRIES = 200
+_ANSWER_MAX_BYTES = 1 << 16
+
+
+def _own_sockets() -> list[tuple[int, int]]:
+    """The local and the remote port of each TCP socket of this process. A listener's remote port is 0."""
+    own = set()
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            own.add(os.readlink(f"/proc/self/fd/{name}"))
+    rows = []
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(FileNotFoundError), open(f"/proc/self/net/{table}", "rb") as lines:
+            rows += [line.decode().split() for line in lines][1:]
+    return [(int(row[1][-4:], 16), int(row[2][-4:], 16)) for row in rows if f"socket:[{row[9]}]" in own]
+
+
+def _receive(connection: socket.socket, deadline: float) -> bytes:
+    connection.settimeout(max(deadline - time.monotonic(), 0.001))
+    return connection.recv(_ANSWER_MAX_BYTES)
+
+
+def _ask_own_process(host: str, port: int, deadline: float) -> bytes | None:
+    # As bytes, the name needs no codec, which would be an import.
+    with socket.create_connection((host.encode(), port), 1) as connection:  # type: ignore[arg-type]
+        connection.sendall(b"CLIENT PROTOCOL 2\n")
+        _receive(connection, deadline)
+        if (port, connection.getsockname()[1]) not in _own_sockets():
+            return None
+        connection.sendall(b"TIMEOUT 1\n")
+        _receive(connection, deadline)
+        connection.sendall(b"VERBOSE STATUS\n")
+        answer = b""
+        while len(answer) < _ANSWER_MAX_BYTES and (part := _receive(connection, deadline)):
+            answer += part
+        return answer
+
+
+def query(seconds: float) -> dict[str, str]:
+    """Returns {"status": NCCL's text}, or {"failure": why there is none}."""
+    deadline = time.monotonic() + seconds
+    host, _, port = os.environ.get("NCCL_RAS_ADDR", _DEFAULT_ADDRESS).rpartition(":")
+    if not port.isdigit() or (int(port), 0) not in _own_sockets():
+        return {"failure": "it is off, its port is taken, or NCCL is older than 2.24"}
+    try:
+        for _ in range(_TRIES):
+            answer = _ask_own_process(host.strip("[]"), int(port), deadline)
+            if answer is not None:
+                return {"status": answer.decode(errors="replace")}
+            if time.monotonic() > deadline:
+                break
+    except OSError as error:
+        return {"failure": str(error)}
+    return {"failure": "other processes took every connection"}
