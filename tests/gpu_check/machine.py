@@ -1,11 +1,13 @@
 """Runs the bundled gpurun on a machine that may have other libraries, and keeps what it prints."""
 
 import contextlib
+import copy
 import json
 import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -14,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BUNDLE = Path(__file__).resolve().parent
-JOB_SECONDS = 240
+JOB_SECONDS = 90
 COUNT_GPUS = """
 import ctypes
 cuda, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
@@ -50,27 +52,28 @@ class Result:
         return self
 
 
-def output_of(command, env=None):
-    """The command's standard output, or None if it fails."""
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            command, env=env, capture_output=True, text=True, timeout=JOB_SECONDS, check=True
-        ).stdout
-    return None
+@dataclass
+class Job:
+    process: subprocess.Popen
+    stem: Path
+    started: float
+
+
+def shared_memory_files():
+    return set(Path("/dev/shm").glob("nccl-*"))
 
 
 class Machine:
-    def __init__(self, directory, bundled_glibc, backend):
+    def __init__(self, directory, bundled_glibc, deadline):
         self.directory = directory
-        self.backend = backend
-        self.mark = uuid.uuid4().hex
-        self.job_name = "start"
+        self.deadline = deadline
         self.job_count = 0
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("GPURUN_", "PET_", "SLURM_"))}
         self.env.update(
-            CHECK_MARK=self.mark,
+            CHECK_MARK=uuid.uuid4().hex,
             PYTHON_EXEC=sys.executable,
             XDG_STATE_HOME=str(directory / "state"),
+            XDG_CACHE_HOME=str(directory / "cache"),
             NCCL_SOCKET_IFNAME="lo",
             GLOO_SOCKET_IFNAME="lo",
             NCCL_IB_DISABLE="1",
@@ -80,6 +83,24 @@ class Machine:
         if self.bundled_glibc and not self.install(bundled_glibc=True):
             sys.exit(f"check.py: the bundled gpurun does not run here; try {self.gpurun} --version")
         self.gpu_count = self.count_gpus({})
+
+    def for_case(self, name):
+        """The same machine, with a folder and a mark on processes that no other case has."""
+        own = copy.copy(self)
+        own.directory, own.env = self.directory / name, {**self.env, "CHECK_MARK": uuid.uuid4().hex}
+        own.directory.mkdir()
+        return own
+
+    def seconds_left(self):
+        """For one command."""
+        return max(min(JOB_SECONDS, self.deadline - time.monotonic()), 0)
+
+    def output_of(self, *command, env=None):
+        """The command's standard output, or None if it fails."""
+        options = {"env": {**self.env, **(env or {})}, "timeout": self.seconds_left()}
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
+        return None
 
     def install(self, bundled_glibc):
         """Wraps the programs in a loader call, so that the bundle's libraries never reach the ranks.
@@ -107,14 +128,14 @@ class Machine:
                 f'{shlex.quote(str(BUNDLE / "bin" / name))} "$@"\n'
             )
             (folder / name).chmod(0o755)
-        return output_of([self.gpurun, "--version"], self.env) is not None
+        return self.output_of(self.gpurun, "--version") is not None
 
     def count_gpus(self, env):
-        return int(output_of([sys.executable, "-c", COUNT_GPUS], {**self.env, **env}) or 0)
+        return int(self.output_of(sys.executable, "-c", COUNT_GPUS, env=env) or 0)
 
     def nvidia_smi(self, query):
         """The rows of a query, or None without nvidia-smi."""
-        text = output_of(["nvidia-smi", query, "--format=csv,noheader"], self.env)
+        text = self.output_of("nvidia-smi", query, "--format=csv,noheader")
         return None if text is None else [re.split(r",\s*", line) for line in text.splitlines()]
 
     def write_layouts(self, layouts):
@@ -129,34 +150,35 @@ class Machine:
             args, env = ("--share-gpus", *args), {"CHECK_SEPARATE_HOSTS": "1", **(env or {})}
         return self.run("--nproc", count, *args, env=env)
 
-    def run(self, *args, env=None):
-        """Runs gpurun, and fails if it leaves a process or one of NCCL's shared memory files."""
+    def start(self, *args, env=None):
         self.job_count += 1
-        stem = self.directory / f"{self.job_count:02}-{self.job_name}"
-        report, out, err = (stem.with_suffix(suffix) for suffix in (".json", ".out", ".err"))
-        shared_before = set(Path("/dev/shm").glob("nccl-*"))
-        start = time.monotonic()
-        with out.open("wb") as stdout, err.open("wb") as stderr:
-            status = subprocess.run(
-                [str(word) for word in (self.gpurun, "--report", report, *args)],
+        stem = self.directory / f"job{self.job_count}"
+        with stem.with_suffix(".out").open("wb") as stdout, stem.with_suffix(".err").open("wb") as stderr:
+            process = subprocess.Popen(
+                [str(word) for word in (self.gpurun, "--report", stem.with_suffix(".json"), *args)],
                 env={**self.env, **{name: str(value) for name, value in (env or {}).items()}},
                 cwd=self.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                timeout=JOB_SECONDS,
-            ).returncode
-        seconds = time.monotonic() - start
-        assert not self.survivors(), f"processes outlived the job: {self.survivors()}"
-        left = set(Path("/dev/shm").glob("nccl-*")) - shared_before
-        assert not left, f"files outlived the job: {sorted(map(str, left))}"
-        texts = (path.read_text(errors="replace") for path in (out, err))
+            )
+        return Job(process, stem, time.monotonic())
+
+    def finish(self, job):
+        status = job.process.wait(self.seconds_left())
+        seconds, report = time.monotonic() - job.started, job.stem.with_suffix(".json")
+        texts = (job.stem.with_suffix(suffix).read_text(errors="replace") for suffix in (".out", ".err"))
         return Result(status, *texts, json.loads(report.read_text()) if report.exists() else {}, seconds)
 
-    def survivors(self):
+    def run(self, *args, env=None):
+        return self.finish(self.start(*args, env=env))
+
+    def kill_survivors(self):
+        """Ends the processes that carry this case's mark, and returns them."""
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if f"CHECK_MARK={self.mark}".encode() in (entry / "environ").read_bytes():
+                if f"CHECK_MARK={self.env['CHECK_MARK']}".encode() in (entry / "environ").read_bytes():
+                    os.kill(int(entry.name), signal.SIGKILL)
                     found.append(int(entry.name))
         return found

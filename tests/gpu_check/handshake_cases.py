@@ -1,16 +1,16 @@
-"""The cases of the GPU check. Each takes the machine, asserts, and may return a line to print."""
+"""The cases for the handshake, the devices and the doctor."""
 
 import functools
 import json
 import os
 import resource
 import signal
-import subprocess
+import socket
 import sys
 
-from machine import BUNDLE, COUNT_GPUS, JOB_SECONDS, Skip, output_of
+from machine import BUNDLE, COUNT_GPUS, Skip
+from registry import CASES, alone, case
 
-CASES = {}
 # The fewest ranks that have a majority.
 RANKS = 3
 MODEL = [
@@ -24,11 +24,14 @@ import torch
 print(torch.__version__)
 print(*{line.split()[-1] for line in open("/proc/self/maps") if "/libnccl.so" in line})
 """
-
-
-def case(function):
-    CASES[function.__name__.replace("_", "-")] = function
-    return function
+LAUNCH_LOOP = """
+import time, torch
+values, count = torch.ones(4).cuda().add_(1), 0
+end = time.monotonic() + 3
+while time.monotonic() < end:
+    count += values.add_(1) is values
+print(count // 3)
+"""
 
 
 def changed(index, **fields):
@@ -56,6 +59,7 @@ def expect_agreement(machine, layouts, env=None):
     result = shake(machine, layouts, env=env).expect(0)
     assert (result.stdout, result.stderr) == ("started\n" * len(layouts), ""), result.stdout + result.stderr
     assert result.handshake["nccl"]["differing_ranks"] == []
+    assert len(layouts) == 1 or result.handshake["nccl"]["network"], "NCCL has not named its network"
     return timings(result)
 
 
@@ -70,6 +74,7 @@ def expect_mismatch(machine, odd_rank, odd, tensor, usual=MODEL):
 
 
 @case
+@alone
 def kernel_cold_and_warm(machine):
     cache = {"CUDA_CACHE_PATH": machine.directory / "jit-cache"}
     return "\n".join(f"{name}: {expect_agreement(machine, [MODEL], cache)}" for name in ("cold", "warm"))
@@ -84,7 +89,7 @@ def kernel_empty_and_large(machine):
 def torch_uses_the_same_nccl(machine):
     result = machine.run_ranks(1, "--handshake", "nccl", "true").expect(0)
     nccl = result.handshake["nccl"]
-    facts = output_of([sys.executable, "-c", TORCH_FACTS], machine.env)
+    facts = machine.output_of(sys.executable, "-c", TORCH_FACTS)
     assert facts, f"{sys.executable} cannot import torch"
     version, loaded = facts.splitlines()[-2:]
     found = (
@@ -104,6 +109,7 @@ def shared_gpu_is_refused(machine):
 
 
 @case
+@alone
 def agreement(machine):
     sizes = sorted({2, RANKS, max(machine.gpu_count, 2)})
     return "\n".join(f"{size} ranks: {expect_agreement(machine, [MODEL] * size)}" for size in sizes)
@@ -134,6 +140,47 @@ def mismatch_in_the_last_of_many(machine):
 
 
 @case
+def one_rank_starts_no_nccl(machine):
+    assert machine.run_ranks(1, "true").expect(0).handshake["transport"] == "host"
+
+
+def on_two_nodes(machine, *args, env=None):
+    """Two nodes of one rank each get the default handshake over NCCL, even on one GPU. Returns the head's."""
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        nodes = (
+            "--nnodes",
+            2,
+            "--nproc",
+            1,
+            "--master-addr",
+            "127.0.0.1",
+            "--master-port",
+            holder.getsockname()[1],
+        )
+    env = {"CHECK_SEPARATE_HOSTS": 1, **(env or {})}
+    jobs = [machine.start(*nodes, "--node-rank", node, *args, env=env) for node in (0, 1)]
+    head, _ = (machine.finish(job).expect(0) for job in jobs)
+    return head
+
+
+@case
+@alone
+def settings_that_fail_are_replaced(machine):
+    result = on_two_nodes(machine, "true", env={"NCCL_NET": "Missing"})
+    assert "it passed" in result.stderr, result.stderr
+    return f"{result.seconds:.1f} s"
+
+
+@case
+@alone
+def restart_starts_no_nccl(machine):
+    result = on_two_nodes(
+        machine, "--max-restarts", 1, "sh", "-c", "exit $((1 - TORCHELASTIC_RESTART_COUNT))"
+    )
+    assert result.report["attempt"] == 1 and result.handshake["nccl_skipped"], result.handshake
+
+
+@case
 def sums_of_every_dtype(machine):
     always = ["float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64"]
     newer = ["float8_e4m3fn", "float8_e5m2"]
@@ -150,7 +197,7 @@ def sums_of_every_dtype(machine):
 
 def expect_contained(machine, call, signo):
     healthy = machine.run_ranks(RANKS, "--handshake", "nccl", "true").expect(0)
-    folder = machine.directory / machine.job_name
+    folder = machine.directory / "library"
     folder.mkdir()
     (folder / "libnccl.so.2").symlink_to(healthy.handshake["nccl"]["library"])
     env = {
@@ -172,11 +219,12 @@ def expect_contained(machine, call, signo):
 
 
 for name, call in (("init", "ncclCommInitRank"), ("collective", "ncclAllReduce")):
-    CASES[f"killed-in-{name}"] = functools.partial(expect_contained, call=call, signo=signal.SIGKILL)
-    CASES[f"stopped-in-{name}"] = functools.partial(expect_contained, call=call, signo=signal.SIGSTOP)
+    CASES[f"killed-in-{name}"] = alone(functools.partial(expect_contained, call=call, signo=signal.SIGKILL))
+    CASES[f"stopped-in-{name}"] = alone(functools.partial(expect_contained, call=call, signo=signal.SIGSTOP))
 
 
 @case
+@alone
 def program_inherits_nothing(machine):
     program = ("sh", "-c", "ulimit -n; ls /proc/$$/fd; env | grep -E '^NCCL_(COMM|DEBUG)' | sort")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -215,17 +263,17 @@ def gpus_are_those_of_nvidia_smi(machine):
 
 
 @case
+@alone
 def doctor(machine):
-    command = [machine.gpurun, "doctor", "--json"]
-    ended = subprocess.run(command, env=machine.env, capture_output=True, text=True, timeout=JOB_SECONDS)
-    (machine.directory / "doctor.json").write_text(ended.stdout)
-    assert ended.returncode == 0, f"exit {ended.returncode}\n{ended.stdout}{ended.stderr}"
-    answer = json.loads(ended.stdout)
+    text = machine.output_of(machine.gpurun, "doctor", "--json")
+    assert text, f"it finds a problem; run {machine.gpurun} doctor"
+    (machine.directory / "doctor.json").write_text(text)
+    answer = json.loads(text)
     facts = answer["facts"]
-    assert len(facts["gpus"]) == machine.gpu_count and facts["handshake"]["transport"] == "nccl", ended.stdout
+    assert len(facts["gpus"]) == machine.gpu_count and facts["handshake"]["transport"] == "nccl", text
     for uuid, total, driver in machine.nvidia_smi("--query-gpu=uuid,memory.total,driver_version") or []:
         sizes = [f"{gpu['total_bytes'] >> 20} MiB" for gpu in facts["gpus"] if gpu["uuid"] == uuid]
-        assert sizes in ([], [total]) and facts["driver"]["version"] == driver, ended.stdout
+        assert sizes in ([], [total]) and facts["driver"]["version"] == driver, text
     return "\n".join(f"{each['level']} {each['topic']}: {each['summary']}" for each in answer["findings"])
 
 
@@ -243,67 +291,13 @@ def full_gpu_names_its_holders(machine):
     return str(processes)
 
 
-def train(machine, fault, *options):
-    job = (BUNDLE / "ddp_job.py", machine.backend, fault)
-    return machine.run_ranks(RANKS, "--handshake", "nccl", *options, *job)
-
-
-def expect_trained(result):
-    lines = [line for line in result.expect(0).stdout.splitlines() if line.startswith("trained to")]
-    assert len(lines) == RANKS and len(set(lines)) == 1, f"the ranks' weights differ\n{result.stdout}"
-    return result
-
-
 @case
-def ddp_trains(machine):
-    result = expect_trained(train(machine, "none"))
-    assert "gpurun:" not in result.stderr, result.stderr
-    return timings(result)
+@alone
+def watcher_cost(machine):
+    def rate(*options):
+        return int(machine.run_ranks(1, *options, sys.executable, "-c", LAUNCH_LOOP).expect(0).stdout)
 
-
-@case
-def ddp_layout(machine):
-    result = train(machine, "layout").expect(65, "layout", [1])
-    assert "0.weight" in result.stderr, result.stderr
-
-
-@case
-def ddp_crash(machine):
-    result = train(machine, "crash").expect(1, "exception", [1])
-    assert "sample 1234" in result.cause["summary"], result.stderr
-
-
-@case
-def ddp_desync(machine):
-    return train(machine, "desync").expect(124, "desync", [1]).cause["summary"]
-
-
-@case
-def ddp_late_rank_goes_on(machine):
-    result = expect_trained(train(machine, "late", "--hang-warn", 8))
-    assert "rank 1" in result.stderr, f"no warning names the late rank\n{result.stderr}"
-
-
-@case
-def ddp_hang_timeout(machine):
-    return train(machine, "stuck", "--hang-timeout", 20).expect(124, "hang", [1]).cause["summary"]
-
-
-@case
-def preload_trains(machine):
-    cold, warm = (
-        expect_trained(train(machine, "none", *options)) for options in ((), ("--preload", "torch"))
-    )
-    assert "gpurun:" not in warm.stderr, warm.stderr
-    return f"{warm.seconds:.1f} s, and {cold.seconds:.1f} s without"
-
-
-@case
-def preload_restarts(machine):
-    result = expect_trained(train(machine, "crash-once", "--preload", "torch", "--max-restarts", 1))
-    assert result.report["attempt"] == 1 and "sample 1234" in result.stderr, result.stderr
-    assert "--preload" not in result.stderr, result.stderr
-    return f"{result.seconds:.1f} s for both attempts"
+    return f"{rate():,} launches a second, and {rate('--gpu-watch', 'off'):,} with --gpu-watch off"
 
 
 def expect_cold_start(machine, statement):
