@@ -1,4 +1,4 @@
-/* Reserves MASTER_PORT for rank 0.
+/* Reserves MASTER_PORT for rank 0, or the keeper of the store that it forks.
  *
  * The reservation is a socket that is bound with SO_REUSEADDR and does not listen. Rank 0 can still bind
  * and listen there, while the kernel gives the port to nobody who asks for a free one. That does not keep
