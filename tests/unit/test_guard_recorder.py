@@ -233,6 +233,17 @@ def test_a_capture_is_never_queried_and_its_entries_are_no_waits(monkeypatch):
     assert flight.snapshot(0).groups == {}
 
 
+def test_after_a_captured_collective_only_an_unfinished_one_is_worth_a_dump(monkeypatch):
+    def finish(dump):
+        for status in dump["pg_status"].values():
+            status["last_completed_collective"] = status["last_enqueued_collective"]
+
+    waiting, idle = (follow(Bindings("ProcessGroupNCCL", "all_reduce", change)) for change in (None, finish))
+    assert not idle.is_better_left_alone()
+    monkeypatch.setattr(graphs._State, "captured", 1)
+    assert idle.is_better_left_alone() and not waiting.is_better_left_alone()
+
+
 def test_a_group_that_was_named_by_hand_has_no_ranks_of_the_job():
     names = {"world": "0", "counted": "7", "hashed": "a1" * 20, "outside": "weight_sync"}
     c10d = SimpleNamespace(

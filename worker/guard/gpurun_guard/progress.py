@@ -120,8 +120,10 @@ class Watch:
     def _is_still(self) -> bool:
         return time.monotonic() - self._still_since >= _STILL_SECONDS
 
-    def _snapshot(self) -> recorder.Snapshot | None:
-        return self._flight.snapshot(self._world_since_ns) if self._world_since_ns else None
+    def _snapshot(self, *, is_in_call: bool = False) -> recorder.Snapshot | None:
+        if not self._world_since_ns or (not is_in_call and self._flight.is_better_left_alone()):
+            return None
+        return self._flight.snapshot(self._world_since_ns)
 
     def _waits(self, running: dict[int, FrameType]) -> tuple[list[dict[str, Any]], recorder.Snapshot | None]:
         """Also returns the snapshot, if they took one."""
@@ -135,10 +137,10 @@ class Watch:
             return [], None
         standstill = waits.Standstill(frame, self._idle, threads.main_is_alone(running))
         found = waits.declared(standstill.alone) or waits.joining(frame)
-        may_wait_on_host = threads.may_wait_for_work(frame)
-        if found or not core.joined() or (self._world.libraries == {"gloo"} and not may_wait_on_host):
+        is_in_call = threads.may_wait_for_work(frame)
+        if found or not core.joined() or (self._world.libraries == {"gloo"} and not is_in_call):
             return found, None
-        snapshot = self._snapshot()
+        snapshot = self._snapshot(is_in_call=is_in_call)
         if snapshot is not None and threads.c10d_call(frame, waits.GROUP_BUILDERS) is None:
             found = recorded_waits.Reading(standstill, self._world, snapshot).waits(self._flight)
         gloo_is_recorded = snapshot is None or "gloo" in snapshot.libraries
@@ -219,9 +221,9 @@ class Watch:
         with self._lock:
             if not self._left:
                 self._refresh()
-            # The event of a captured collective cannot be queried, and torch would log an error for each.
-            snapshot = None if graphs.tally()[0] else self._snapshot()
-            core.send({"type": "progress", "final": True, "left": self._left, **self._history(snapshot)})
+            core.send(
+                {"type": "progress", "final": True, "left": self._left, **self._history(self._snapshot())}
+            )
 
 
 def install() -> None:

@@ -237,11 +237,28 @@ class Recorder:
         """
         return [pickle.loads(dump(False, False, False)).get("pg_status", {}) for dump in self._dumps]
 
+    def is_better_left_alone(self) -> bool:
+        """Whether a dump would show nothing pending, and might only make torch log errors.
+
+        ProcessGroupNCCL keeps the entries of some captured collectives, whose events cannot be queried.
+        """
+        dump: Any = getattr(self._bindings, "_dump_nccl_trace", None)
+        if not graphs.tally()[0] or dump not in self._dumps:
+            return False
+        groups = pickle.loads(dump(False, False, False)).get("pg_status", {}).values()
+        return bool(groups) and all(
+            each["last_enqueued_collective"] == each["last_completed_collective"] for each in groups
+        )
+
     def _dump_entries(self, *, pending_with_stacks: bool) -> list[dict[str, Any]] | None:
         with graphs.between_captures() as may_query:
             if not may_query:
                 return None
-            dumped = [dump(True, pending_with_stacks, pending_with_stacks) for dump in self._dumps]
+            try:
+                dumped = [dump(True, pending_with_stacks, pending_with_stacks) for dump in self._dumps]
+            except RuntimeError:
+                signals.pass_on()
+                return None  # Older versions raise where CUDA refuses a query.
         return [pickle.loads(each) for each in dumped]
 
     def snapshot(self, since_ns: int) -> Snapshot | None:
