@@ -2,8 +2,8 @@
 
 ./dev bench guard
 
-A share below 1% drowns in the noise between two runs, so the guard's cost is taken directly: it has no code
-in a step, and all that it does is on its own thread, whose CPU time bounds how long it holds the GIL.
+A share below 1% drowns in the noise between two runs, so the guard's cost is taken directly: the CPU time of
+its own thread, which bounds how long it holds the GIL, and its one hook in a step, on the simulated machine.
 """
 
 import json
@@ -11,7 +11,9 @@ import statistics
 import tempfile
 from pathlib import Path
 
+from backends import CURRENT, Backend
 from harness import Launcher
+from standins import Standins
 
 TRAINING_SECONDS = 15
 
@@ -60,6 +62,14 @@ TRAIN = f"""
     os._exit(0)  # PyTorch can abort if gloo's thread drops a tensor while Python shuts down.
 """
 
+TIME_HOOK = """
+    import timeit, torch, torch.distributed as dist
+
+    torch.cuda.init()
+    options = dist.AllreduceOptions()
+    print(min(timeit.repeat("options.asyncOp = False", globals=globals(), number=100_000)) / 100_000)
+"""
+
 
 def measure(launcher, *args):
     result = launcher.run(*args)
@@ -72,6 +82,9 @@ def main():
         launcher = Launcher(Path(directory))
         start = measure(launcher, launcher.write("starts.py", TIME_STARTS))
         train = launcher.write("train.py", TRAIN)
+        simulated = Backend("nccl", CURRENT, launcher, Standins(Path(directory, "standins")))
+        hook = launcher.write("hook.py", TIME_HOOK)
+        hooked, bare = (measure(simulated, "--guard", mode, hook) for mode in ("on", "off"))
         runs = {"on": [], "off": []}
         for mode in ("on", "off", "off", "on"):
             runs[mode].append(measure(launcher, "--nproc", 2, "--guard", mode, train))
@@ -80,6 +93,7 @@ def main():
     print("| Measure | Result | Target |\n|---|---|---|")
     print(f"| Added to a Python start | {start * 1e3:.2f} ms | under 5 ms |")
     print(f"| The guard's thread, per step | {guard * step * 1e6:.1f} µs, {guard:.3%} | under 1% |")
+    print(f"| Added to each collective that Python issues on CUDA | {(hooked - bare) * 1e6:.1f} µs | |")
     print(f"| A step with the guard, and without | {step * 1e3:.2f} ms, {bare_step * 1e3:.2f} ms | |")
     print(f"| A rank's CPU time for it | {cpu * 1e3:.2f} ms, {bare_cpu * 1e3:.2f} ms | |")
     print(f"| The supervisor during training | {supervisor:.3%} of a core | under 0.1% |")
