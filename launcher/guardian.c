@@ -198,7 +198,6 @@ int guardian_run(struct launch *launch) {
     if (supervisor == 0) {
         close_fd(&ours);
         file_keep_spare_descriptor();
-        log_tree_create_passing(&launch->plan, &launch->log_tree);
         exit(supervisor_run(launch, guardian, theirs));
     }
     close_fd(&theirs);

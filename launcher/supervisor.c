@@ -137,6 +137,8 @@ static void catch_up(struct supervisor *supervisor) {
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *context) {
+    /* The input that came first may have ended the attempt, whose outcome the next one would overwrite. */
+    perform_actions(context);
     supervisor_deliver(context, (struct event){.kind = EVENT_TIMER});
     return 0;
 }
@@ -181,7 +183,9 @@ static bool is_done(struct supervisor *supervisor) {
 }
 
 static int run_loop(struct supervisor *supervisor) {
-    supervisor->job = job_new(&supervisor->launch->plan, checks, clock_now_usec(), &supervisor->actions);
+    uint64_t now_usec = clock_now_usec();
+    job_clock_skip_pause(&supervisor->clock, now_usec);
+    supervisor->job = job_new(&supervisor->launch->plan, checks, now_usec, &supervisor->actions);
     for (int r = 0; r >= 0 || r == -EINTR; r = sd_event_run(supervisor->loop, USEC_NEVER)) {
         catch_up(supervisor);
         int status = job_outcome(supervisor->job)->exit_code;
@@ -200,6 +204,7 @@ int supervisor_run(struct launch *launch, int guardian_pid, int guardian_fd) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     /* A stopped supervisor would never see the guardian go. */
     prctl(PR_SET_PDEATHSIG, SIGCONT);
+    log_tree_create_passing(&launch->plan, &launch->log_tree);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){launch->open_files.rlim_max, launch->open_files.rlim_max});
 
     struct supervisor supervisor = {.launch = launch,

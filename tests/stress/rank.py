@@ -59,7 +59,10 @@ else:
     time.sleep(0.05)
     note("up")
 
-print(CHATTER.get(os.environ["CHAOS_CHATTER"], ""), end="", flush=True)
+# A signal cuts a long write short, and print under -u would drop the rest.
+unwritten = CHATTER.get(os.environ["CHAOS_CHATTER"], "").encode()
+while unwritten:
+    unwritten = unwritten[os.write(1, unwritten) :]
 if fails_by("exit"):
     sys.exit(10 + int(RANK))
 if fails_by("crash"):

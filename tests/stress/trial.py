@@ -112,6 +112,7 @@ class Trial:
         ):
             history.faults.append("processes outlived gpurun: " + ", ".join(map(str, left)))
         while descendants.living() and not history.faults:
+            self.resume_paused()
             self.attend(10 * POLL_SECONDS)
         self.attend(0)
 

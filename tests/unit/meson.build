@@ -1,6 +1,7 @@
 # Each name is a file test_NAME.c.
 unit_tests = [
   'activity',
+  'archive',
   'checkup',
   'common',
   'companion',

@@ -13,7 +13,7 @@ bool job_clock_halt(struct job_clock *clock, bool is_halted, uint64_t real_usec)
     if (!is_halted)
         clock->lost_usec += real_usec - clock->halted_usec;
     clock->halted_usec = is_halted ? real_usec : 0;
-    clock->alarm_usec = 0;
+    clock->alarm_usec = real_usec;
     return true;
 }
 

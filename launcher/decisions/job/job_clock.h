@@ -10,7 +10,7 @@
 struct job_clock {
     uint64_t halted_usec; /* Real; since when it stands still, else 0. */
     uint64_t lost_usec;   /* How far it is behind. */
-    uint64_t alarm_usec;  /* Real; when this process is due to wake up, else 0. */
+    uint64_t alarm_usec;  /* Real; when this process is due to run next. 0 at first. */
 };
 
 uint64_t job_clock_read(const struct job_clock *clock, uint64_t real_usec);
