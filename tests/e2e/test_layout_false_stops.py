@@ -43,7 +43,7 @@ def test_a_script_that_expects_the_error_goes_on(backend):
         dist.destroy_process_group()
         print("trained")
     """
-    result = backend.run("--nproc", 2, write(backend.gpurun, body))
+    result = backend.run("--nproc", 2, "--preload", "torch", write(backend.gpurun, body))
     assert (result.status, result.stdout.count("trained")) == (0, 2), result.stderr
     assert result.stderr.count("gpurun:") == 1 and "the script caught the error" in result.stderr
 
@@ -135,6 +135,6 @@ def test_models_that_are_made_equal_after_wrapping_train(backend):
         dist.barrier()
         step(fsdp(stack(2 + RANK), sync_module_states=DEVICE.type == "cuda"))
     """
-    result = backend.run("--nproc", 2, write(backend.gpurun, body))
+    result = backend.run("--nproc", 2, "--preload", "torch", write(backend.gpurun, body))
     assert (result.status, result.stdout.count("trained")) == (65, 2), result.stderr
     assert result.report["cause"]["summary"].startswith("2.weight") and "gpurun: warning" not in result.stderr

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 from harness import wait_until
-from interpreters import CURRENT, QUICK, on_both
+from interpreters import CURRENT, QUICK
 from loopback_nodes import nodes_fixture  # noqa: F401
 from process_tree import status_of
 
@@ -22,8 +22,8 @@ def wait_for_exit(pid):
     while os.path.exists(f"/proc/{int(pid)}"):
         time.sleep(0.01)
 
-def total():
-    tensor = torch.ones(1)
+def total(device="cpu"):
+    tensor = torch.ones(1, device=device)
     dist.all_reduce(tensor)
     return int(tensor)
 """
@@ -75,8 +75,7 @@ def test_a_client_on_another_node_is_served_after_rank_0_has_left(gpurun, nodes)
     assert_prints(other, "1")
 
 
-@on_both
-def test_each_initialisation_is_fresh_and_the_store_survives_it(gpurun, python):
+def test_each_initialisation_is_fresh_and_the_store_survives_it(gpurun):
     """Rank 0 is late each time, so rank 1 would find the address that it had in the last group."""
     body = """
         for method in sys.argv[1:]:
@@ -88,8 +87,24 @@ def test_each_initialisation_is_fresh_and_the_store_survives_it(gpurun, python):
         print(next(dist.rendezvous("env://"))[0].add(f"scripts of {rank}", 1))
     """
     command = '"$@" env:// tcp://localhost:{} && "$@" env://'
-    result = gpurun.run("--nproc", 2, "sh", "-c", command, "sh", python, write(gpurun, body))
+    result = gpurun.run("--nproc", 2, "sh", "-c", command, "sh", QUICK, write(gpurun, body))
     assert_prints(result, "1", "1", "2", "2")
+
+
+def test_a_rank_may_be_several_groups_ahead(backend):
+    """NCCL connects at the first collective, so rank 1 is done with a group before rank 0 has begun it."""
+    body = """
+        device = f"cuda:{rank}" if torch.cuda.is_available() else "cpu"
+        for communicates in (False, True, True):
+            if rank == 0:
+                time.sleep(0.2)
+            dist.init_process_group("gloo" if device == "cpu" else "nccl")
+            if communicates:
+                print(total(device))
+            dist.destroy_process_group()
+    """
+    result = backend.run("--nproc", 2, "--preload", "torch", write(backend.gpurun, body))
+    assert_prints(result, "2", "2", "2", "2")
 
 
 def test_a_rank_that_joins_alone_or_times_out_still_meets_the_others(gpurun):
@@ -103,16 +118,19 @@ def test_a_rank_that_joins_alone_or_times_out_still_meets_the_others(gpurun):
                 os.mkdir("failed")
         while not os.path.exists("failed"):
             time.sleep(0.01)
-        for _ in range(100):
+        # Each failed try leaves an address behind, which the last one must not find.
+        if rank == 1:
             try:
-                dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=10))
-                break
+                dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=0.2))
             except RuntimeError:
-                pass
+                os.mkdir("failed too")
+        while not os.path.exists("failed too"):
+            time.sleep(0.01)
+        dist.init_process_group("gloo")
         print(total())
         dist.destroy_process_group()
     """
-    assert_prints(gpurun.run("--nproc", 2, "--python", CURRENT, write(gpurun, body)), "2", "2")
+    assert_prints(gpurun.run("--nproc", 2, "--preload", "torch", write(gpurun, body)), "2", "2")
 
 
 def test_a_script_can_bind_the_port_itself(gpurun):

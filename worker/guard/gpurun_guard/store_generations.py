@@ -2,7 +2,8 @@
 
 The store outlasts a default process group, and torch uses the same keys for the next one. A rank could then
 read the address that another had in the last group, and fail. So the store counts how often each rank has
-joined a world of each size. It does so itself, since the next group may be that of the rank's next script.
+joined a world of each size, and the tries that have failed since. The counts are in the store and not in the
+rank, since the next group may be that of the rank's next script.
 """
 
 from __future__ import annotations
@@ -17,16 +18,25 @@ from gpurun_guard import signals, store
 _joining: list[tuple[Any, str]] = []  # The store and the counter of the init_process_group in progress.
 
 
+def _current_try(shared: Any, key: str, rank: int) -> int:
+    """A rank that has been in the latest try begins another, and a late rank joins the latest."""
+    number = shared.add(key, 0)
+    while shared.add(f"{key}/{number}/{rank}", 1) > 1:
+        number = int(shared.compare_set(key, str(number), str(number + 1)))
+    return int(number)
+
+
 def _enter(prefix_store: Any, found: tuple[Any, int, int]) -> tuple[Any, int, int]:
     shared, rank, world_size = found
     if not store.is_jobs_port(getattr(shared, "port", None)):
         return found
     counter = f"gpurun/joins/{world_size}/{rank}"
-    generation = shared.add(counter, 0)
+    joins = shared.add(counter, 0)
+    generation = f"{joins}.{_current_try(shared, f'gpurun/tries/{world_size}/{joins}', rank)}"
     _joining[:] = [(shared, counter)]
     # The first group has torch's own keys, so that a process without a guard can be a member.
     size = b"%d" % world_size
-    if generation == 0 and shared.compare_set("gpurun/first_world_size", "", size.decode()) == size:
+    if generation == "0.0" and shared.compare_set("gpurun/first_world_size", "", size.decode()) == size:
         return found
     return prefix_store(f"gpurun/{world_size}/{generation}", shared), rank, world_size
 

@@ -13,6 +13,7 @@ import contextlib
 import gc
 import inspect
 import os
+import re
 import signal
 import socket
 import sys
@@ -25,6 +26,7 @@ QUERY = b"q"
 _YES = b"y"
 _NAME = "gpurun-store"
 _REQUEST_SECONDS = 5.0
+_MEMORY_MAX_KIB = 2 << 20
 _PID_MAX_BYTES = 16
 # The guard wraps os._exit.
 _exit = os._exit
@@ -115,10 +117,11 @@ def _become_keeper(requests: Any, pid_pipe: int, port: int, supervisor: int) -> 
         _exit(1)
 
 
-def _is_traced() -> bool:
-    """`strace -f` waits for every descendant."""
+def _may_fork() -> bool:
+    """`strace -f` would wait for the fork. Data that the script has loaded would stay in memory with it."""
     with open("/proc/self/status", "rb") as status:
-        return b"TracerPid:\t0\n" not in status.read()
+        numbers = dict(re.findall(rb"(\w+):\s+(\d+)", status.read()))
+    return int(numbers.get(b"TracerPid", 0)) == 0 and int(numbers.get(b"RssAnon", 0)) <= _MEMORY_MAX_KIB
 
 
 def _fork(requests: Any, port: int, supervisor: int) -> int:
@@ -143,7 +146,7 @@ def _fork(requests: Any, port: int, supervisor: int) -> int:
 def start(port: int) -> None:
     """Does nothing if an earlier process of the rank has started one."""
     supervisor = core.supervisor_pid()
-    if supervisor == 0 or _is_traced():
+    if supervisor == 0 or not _may_fork():
         return
     with contextlib.closing(_new_socket()) as requests:
         try:
