@@ -152,11 +152,12 @@ struct cause *blame_without_culprit(const struct rank_record *records, unsigned 
     buffer_printf(&cause->detail, "What rank %u saw:\n", lead);
     struct suspect seen = {.exception = suspects[lead].loss ? suspects[lead].loss : suspects[lead].exception};
     explain_add_error(&cause->detail, &records[lead], &seen);
-    if (ranks_contain(&finished, 0) && is_store_error(seen.exception)) {
+    bool is_cut_off = suspects[lead].fragment && suspects[lead].fragment->class == FRAGMENT_PEER_LOST;
+    if (ranks_contain(&finished, 0) && is_cut_off && is_store_error(seen.exception)) {
         buffer_truncate(&cause->remedy, 0);
         buffer_add_text(
             &cause->remedy,
-            "Rank 0 hosts PyTorch's store, so it must leave last: end the script with dist.barrier().\n");
+            "Rank 0 serves this store itself, so it must leave last: end the script with dist.barrier().\n");
     }
     return cause;
 }
