@@ -110,6 +110,7 @@ def test_a_later_failure_is_not_blamed_on_an_expected_mismatch(gpurun):
 
 
 def test_models_that_are_made_equal_after_wrapping_train(backend):
+    backend.needs_torch(2, 6)
     body = """
         from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
         from torch.distributed.fsdp.wrap import ModuleWrapPolicy
