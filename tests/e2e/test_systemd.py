@@ -250,7 +250,7 @@ def test_a_node_that_is_turned_away_leaves_the_status_alone(gpurun, unit, nodes)
     options = f"--nnodes 1:2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{nodes.port}"
     unit.start(f"{options} --rdzv-conf is_host=True,last_call_timeout=0", UNTIL_TOLD)
     running = unit.wait_for(ActiveState="active")["StatusText"]
-    assert nodes.join("1:3", "true").finish().status == 2
+    assert nodes.join("1:3", "sh", "job.sh").finish().status == 2
     wait_until(lambda: "1:3" in str(unit.journal(f"_SYSTEMD_UNIT={unit.name}")), "the head's note")
     assert unit.show()["StatusText"] == running
 

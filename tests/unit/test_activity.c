@@ -67,7 +67,7 @@ TEST(test_saves_count_for_ever_and_lesser_signs_for_a_while) {
         {"log on large pages", .reopened_bytes = 80, .stored_bytes = 2 * MIB, .kill_seconds = 49,
          .leftover_seconds = 49},
         {"daemon's log", .file_bytes = KIB, .cpu_usec = 200000, .is_server = true, .kill_seconds = 49},
-        {"requests", .closed_upload_bytes = MIB, .cpu_usec = 900, .kill_seconds = 49, .leftover_seconds = 49},
+        {"requests", .closed_upload_bytes = MIB, .cpu_usec = 900, .leftover_seconds = 49},
         {"another's requests", .closed_upload_bytes = MIB},
         {"loader's pipes", .reopened_bytes = KIB, .read_bytes = KIB, .is_server = true},
         {"heartbeats", .printed_bytes = 80},

@@ -13,6 +13,8 @@
 /* Between two samples, what a process that computes has at least read or used. */
 #define COMPUTING_BYTES ((uint64_t)64 << 10)
 #define COMPUTING_USEC (20 * USEC_PER_MSEC)
+/* What opening a connection and sending a request takes at least. */
+#define REQUEST_USEC 200
 
 /* How long each sign of work counts. */
 #define SAVING_USEC (10 * USEC_PER_SEC)
@@ -30,6 +32,8 @@ struct record {
     uint64_t recent_bytes; /* Decays over BULK_WINDOW_USEC. */
     uint64_t saving_until_usec;
     uint64_t writing_until_usec;
+    uint64_t may_send_until_usec;
+    unsigned sign_count; /* The samples in which it has shown any work. */
     bool is_computing;
     struct work work;
 };
@@ -118,7 +122,8 @@ static uint64_t one_way_bytes(const struct process_sample *process, uint64_t sen
 static struct work describe(const struct process_sample *process, const struct change *change) {
     bool is_sending =
         one_way_bytes(process, change->all_sent_bytes, change->all_received_bytes) > change->file_bytes;
-    return (struct work){is_sending ? WORK_SENDING : WORK_WRITING, process->pid, change->fd};
+    return (struct work){
+        .kind = is_sending ? WORK_SENDING : WORK_WRITING, .pid = process->pid, .fd = change->fd};
 }
 
 static uint64_t bulk_bytes(const struct process_sample *process, const struct change *change) {
@@ -152,8 +157,10 @@ static void update(struct activity *activity, struct record *record, const struc
     uint64_t bytes = bulk_bytes(now, &change), since_bulk_usec = activity->now_usec - activity->bulk_usec;
     record->recent_bytes += bytes;
     bool is_bulk = bytes > 0 && record->recent_bytes >= BULK_BYTES;
-    bool may_have_sent = node->closed_upload_bytes > 0 && now->cpu_usec > before->cpu_usec;
-    bool is_trickle = bytes > 0 || has_written_elsewhere(now, &change, node) || may_have_sent ||
+    /* On a shared machine the connection may be anybody's, so this alone keeps no SIGKILL off. */
+    bool may_have_sent =
+        node->closed_upload_bytes > 0 && excess(now->cpu_usec, before->cpu_usec) >= REQUEST_USEC;
+    bool is_trickle = bytes > 0 || has_written_elsewhere(now, &change, node) ||
                       one_way_bytes(now, change.all_sent_bytes, change.all_received_bytes) > 0;
     /* A log is flushed too, but not for as long as it takes to see it twice. */
     bool is_flushing = now->is_flushing && before->is_flushing &&
@@ -166,12 +173,13 @@ static void update(struct activity *activity, struct record *record, const struc
         record->writing_until_usec = activity->now_usec + TRICKLE_USEC;
     if (is_bulk || (is_trickle && record->saving_until_usec <= activity->now_usec) || record->work.pid == 0)
         record->work = describe(now, &change);
-    if (may_have_sent && bytes + change.other_bytes == 0)
-        record->work.kind = WORK_SENDING;
+    if (may_have_sent)
+        record->may_send_until_usec = activity->now_usec + TRICKLE_USEC;
     record->is_computing = excess(now->cpu_usec, before->cpu_usec) >= COMPUTING_USEC ||
                            excess(now->read_bytes, before->read_bytes) >= COMPUTING_BYTES;
-    if (is_bulk || is_flushing ||
-        (!now->is_server && (is_trickle || record->is_computing) && since_bulk_usec < TRICKLE_MAX_USEC))
+    bool has_lesser_sign = is_trickle || (!now->is_server && (may_have_sent || record->is_computing));
+    record->sign_count += is_flushing || has_lesser_sign;
+    if (is_bulk || is_flushing || (!now->is_server && has_lesser_sign && since_bulk_usec < TRICKLE_MAX_USEC))
         activity->stir_usec = activity->now_usec;
 }
 
@@ -255,20 +263,32 @@ bool activity_is_writing(const struct activity *activity, int pid) {
     return record && (is_saving(activity, record) || is_trickling(activity, record));
 }
 
+static struct work work_of(const struct activity *activity, size_t index, bool is_for_leftovers) {
+    const struct process_sample *process = &activity->sample.processes[index];
+    const struct record *record = &activity->records[index];
+    bool is_daemon = is_for_leftovers && process->is_server;
+    if (is_saving(activity, record) || (!is_daemon && is_trickling(activity, record)))
+        return record->work;
+    struct work work = {.kind = WORK_NONE, .pid = process->pid, .fd = -1};
+    if (is_for_leftovers && !is_daemon && counts_lesser_signs(activity))
+        work.kind = record->may_send_until_usec > activity->now_usec ? WORK_SENDING
+                    : record->is_computing                           ? WORK_COMPUTING
+                                                                     : WORK_NONE;
+    return work;
+}
+
 static struct work find_work(const struct activity *activity, bool is_for_leftovers) {
     struct work found = {.kind = WORK_NONE};
+    unsigned found_weight = 0;
     for (size_t i = 0; i < activity->sample.count; i++) {
-        const struct process_sample *process = &activity->sample.processes[i];
-        const struct record *record = &activity->records[i];
-        if (is_saving(activity, record))
-            return record->work;
-        if (is_for_leftovers && process->is_server)
-            continue;
-        if (is_trickling(activity, record) && found.kind <= WORK_COMPUTING)
-            found = record->work;
-        else if (is_for_leftovers && record->is_computing && counts_lesser_signs(activity) &&
-                 found.kind == WORK_NONE)
-            found = (struct work){WORK_COMPUTING, process->pid, -1};
+        struct work work = work_of(activity, i, is_for_leftovers);
+        work.is_lasting = activity->records[i].sign_count > 1;
+        unsigned weight = 1U + (work.kind != WORK_COMPUTING) + is_saving(activity, &activity->records[i]) +
+                          3U * work.is_lasting;
+        if (work.kind != WORK_NONE && weight > found_weight) {
+            found = work;
+            found_weight = weight;
+        }
     }
     return found;
 }

@@ -57,7 +57,8 @@ enum work_kind {
 struct work {
     enum work_kind kind;
     int pid;
-    int fd; /* The file that is written, or -1. */
+    int fd;          /* The file that is written, or -1. */
+    bool is_lasting; /* It has shown in more than one sample. */
 };
 
 struct activity;

@@ -24,7 +24,8 @@ enum event_kind {
     EVENT_OUTPUT_LOST,   /* text: output could not be written. It comes just before EVENT_SWEPT. */
     EVENT_QUERY,         /* client, message: from `gpurun status` or `gpurun stacks` */
     EVENT_GUARDIAN_LOST,
-    EVENT_BUSY, /* pid, evidence {name, doing}: each second while a process of an ending attempt has work */
+    EVENT_BUSY, /* pid, evidence {name, doing, is_brief}: each second while a process of an ending attempt has
+                   work */
     EVENT_PROCESS_ENDED, /* pid, signo, evidence {name, was_writing}: SIGKILL, or SIGTERM to a leftover */
     EVENT_SWEPT,         /* prospect: no process of this attempt is left on the node */
     EVENT_TIME_UP,       /* From the job to its checks: --timeout has passed. */

@@ -97,8 +97,10 @@ void job_on_busy(struct job *job, const struct event *event, struct actions *act
         return;
     if (extends)
         job_act(actions, ACTION_EXTEND_GRACE);
-    /* After a signal, a save within the grace is what the user expects. */
-    if (!job->has_announced_work && (extends || !job->cause || job->cause->kind != CAUSE_INTERRUPTED))
+    /* After a signal, a save within the grace is what the user expects. One write is no news either. */
+    bool is_expected =
+        (job->cause && job->cause->kind == CAUSE_INTERRUPTED) || json_get_flag(event->evidence, "is_brief");
+    if (!job->has_announced_work && (extends || !is_expected))
         announce_work(job, event, actions);
 }
 
