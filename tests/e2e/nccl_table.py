@@ -72,6 +72,7 @@ ROWS = (
     deadlock("recorder-off", *DIVERGED),
     deadlock("first-use", "#2"),
     deadlock("crossed-groups", *CROSSED),
+    deadlock("deadlock-with-gloo", "each side waits for the other"),
     deadlock("crossed-ahead", *CROSSED),
     deadlock("crossed-first-use", *CROSSED),
 )

@@ -103,10 +103,12 @@ def test_a_thread_of_an_installed_library_may_yet_issue_a_collective(backend):
     assert_undisturbed(run(backend, "library_thread", env={"PYTHONPATH": library.parent}))
 
 
-@with_oldest_torch
-def test_a_script_that_catches_its_own_timeout_goes_on(backend):
+@pytest.mark.parametrize("name", ["catches_timeout", "shortens_timeout", "gives_up_on_a_thread"])
+def test_a_script_with_a_timeout_of_its_own_goes_on(backend, name):
     needs_gloo(backend, "NCCL's watchdog ends the process at a timeout")
-    result = run(backend, "catches_timeout")
+    if name == "shortens_timeout":
+        backend.needs_torch(2, 4)
+    result = run(backend, name)
     assert_undisturbed(result)
     assert result.stdout.count("recovered") == 2
 

@@ -176,10 +176,34 @@ def library_thread():
         dist.barrier(on_host)
 
 
+def diverge(group):
+    dist.barrier(group) if RANK else dist.broadcast(ones(4), 1, group)
+
+
 def fall_out_of_step():
     join()
-    group = dist.new_group(timeout=datetime.timedelta(seconds=PAUSE + 2))
-    dist.barrier(group) if RANK else dist.broadcast(ones(4), 1, group)
+    diverge(dist.new_group(timeout=datetime.timedelta(seconds=PAUSE + 2)))
+
+
+def shortens_timeout():
+    join()
+    group, c10d = dist.new_group(), dist.distributed_c10d
+    set_timeout = getattr(c10d, "set_timeout", None) or c10d._set_pg_timeout
+    set_timeout(datetime.timedelta(seconds=PAUSE + 2), group)
+    with contextlib.suppress(RuntimeError):
+        diverge(group)
+    dist.barrier()
+    print("recovered")
+
+
+def gives_up_on_a_thread():
+    join()
+    thread = threading.Thread(target=diverge, args=[dist.new_group()], daemon=True)
+    thread.start()
+    thread.join(PAUSE + 2)
+    dist.barrier()
+    print("recovered", flush=True)
+    os._exit(0)
 
 
 def catches_timeout():

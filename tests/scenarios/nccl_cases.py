@@ -137,7 +137,7 @@ def foreign_capture():
 
 @case
 def captures_apart():
-    """Rank 1 captures one graph more, which shifts its numbers. It ends while rank 0's GPU is still busy."""
+    """Rank 1 captures one graph more, which shifts its numbers. Both leave while rank 0's GPU is busy."""
     start()
     step()
     values = ones()
@@ -149,7 +149,6 @@ def captures_apart():
         torch.cuda._sleep(PAUSE * CYCLES_A_SECOND)
     dist.broadcast(values, 0)
     dist.all_reduce(values)
-    values.cpu()
 
 
 @case
@@ -178,9 +177,24 @@ def crossed_with_gloo():
         dist.barrier(on_host)
     dist.all_reduce(values)
     if RANK == 0:
-        time.sleep(PAUSE)
+        # This loop is always found in `.item()`, as a thread would be that waited for the GPU there.
+        number, end = torch.ones(1), time.monotonic() + PAUSE
+        for _ in iter(lambda: time.monotonic() < end, False):
+            number.item()
         dist.barrier(on_host)
     assert values.tolist() == [2] * 4
+
+
+@case
+def deadlock_with_gloo():
+    start()
+    step()
+    on_host = dist.new_group(backend="gloo")
+    if RANK == 1:
+        dist.barrier(on_host)
+    step()
+    if RANK == 0:
+        dist.barrier(on_host)
 
 
 @case

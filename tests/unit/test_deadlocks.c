@@ -296,6 +296,33 @@ TEST(a_timeout_that_has_not_fired_ends_no_deadlock) {
     assert_deadlock("rank 1", "different collectives");
 }
 
+#define HASH "0123456789abcdef0123456789abcdef0123456"
+
+TEST(a_group_may_have_another_hash_on_each_member) {
+    start(3);
+    wait_in(0, "all_reduce", 1, "'blocking':true,'group':'" HASH "a'");
+    wait_in(1, "all_reduce", 1, "'blocking':true,'group':'" HASH "b'");
+    assert_goes_on();
+}
+
+TEST(a_rank_that_waits_as_it_leaves_has_not_finished) {
+    start(2);
+    for (unsigned rank = 0; rank < 2; rank++) {
+        wait_in(rank, "all_reduce", 2, "");
+        json_object_set_new(sim.answers[rank], "left", json_true());
+    }
+    set_graphs(1, "[1,0]");
+    assert_goes_on();
+}
+
+TEST(a_rank_whose_numbers_are_shifted_proves_nothing_by_leaving) {
+    start(3);
+    wait_in(0, "barrier", 9, "");
+    json_object_set_new(sim.answers[0], "unnumbered", json_true());
+    exit_after(1, "barrier", 7);
+    assert_goes_on();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(different_collectives_name_the_minority_and_who_ran_out),
@@ -326,6 +353,9 @@ int main(void) {
         cmocka_unit_test(numbers_are_compared_only_after_the_same_cuda_graphs),
         cmocka_unit_test(a_deadlock_that_the_script_may_catch_is_told_only_if_the_job_fails),
         cmocka_unit_test(a_timeout_that_has_not_fired_ends_no_deadlock),
+        cmocka_unit_test(a_group_may_have_another_hash_on_each_member),
+        cmocka_unit_test(a_rank_that_waits_as_it_leaves_has_not_finished),
+        cmocka_unit_test(a_rank_whose_numbers_are_shifted_proves_nothing_by_leaving),
     };
     return cmocka_run_group_tests(tests, NULL, clean_up);
 }

@@ -48,7 +48,7 @@ def follow(bindings):
 def waits_at(frame, bindings):
     flight = follow(bindings)
     groups = SimpleNamespace(members={"0": MEMBERS}, name_of=lambda _: "0", group_of_call=lambda _: None)
-    standstill = waits.Standstill(frame, idle=False, alone=True)
+    standstill = waits.Standstill(frame, idle=False, in_one_call=True, alone=True)
     return recorded_waits.Reading(standstill, groups, flight.snapshot(0)).waits(flight)
 
 
@@ -134,6 +134,21 @@ def test_a_later_entry_ends_an_earlier_one(back_end, change):
     assert (
         waits_of(Bindings(back_end, "two collectives", lambda dump: dump["entries"][1].update(change))) == []
     )
+
+
+@on_both
+def test_a_finished_send_to_another_peer_does_not_end_a_receive(back_end):
+    def send_to(peer):
+        def change(dump):
+            (receive,) = dump["entries"]
+            sent = {key: receive[key] + 1 for key in ("p2p_seq_id", "record_id", "time_created_ns")}
+            dump["entries"].append(
+                {**receive, **sent, "profiling_name": f"nccl:send 0->{peer}", "retired": True}
+            )
+
+        return waits_of(Bindings(back_end, "recv", change))
+
+    assert [wait["what"] for wait in send_to(2)] == ["recv"] and send_to(1) == []
 
 
 def test_a_batch_of_collectives_is_one_record_that_is_not_compared():

@@ -6,6 +6,7 @@
 #include "launcher/decisions/progress/progress_stacks.h"
 
 #define NAME_MAX_BYTES 64
+#define SHORT_HASH_BYTES 7
 
 static void add_name(struct buffer *out, const char *before, const char *name) {
     AUTO_FREE char *safe = text_one_line(name, NAME_MAX_BYTES);
@@ -17,8 +18,11 @@ static void add_operation(struct buffer *out, const char *what, int64_t number, 
     if (number >= 0)
         buffer_printf(out, " #%" PRId64, number);
     /* torch names the default group 0. */
-    if (*group && !text_equal(group, "0"))
-        add_name(out, " of group ", group);
+    if (*group && !text_equal(group, "0")) {
+        AUTO_FREE char *name =
+            format_alloc("%.*s", group_is_named_by_hash(group) ? SHORT_HASH_BYTES : NAME_MAX_BYTES, group);
+        add_name(out, " of group ", name);
+    }
 }
 
 void position_add_wait(struct buffer *out, const struct wait *wait) {
@@ -49,7 +53,7 @@ static void add_waiting(struct buffer *out, const struct wait *wait) {
         add_name(out, ", ", wait->shape);
     if (*wait->phase) {
         add_name(out, ", in the ", wait->phase);
-        buffer_add_text(out, " pass");
+        buffer_add_text(out, wait->has_gone_on ? " pass; its thread has gone on" : " pass");
     }
 }
 

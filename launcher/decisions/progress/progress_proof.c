@@ -167,6 +167,18 @@ static bool ended_short(const struct rank_view *member, const struct rank_view *
     return false;
 }
 
+/* For a member that has ended, but whose numbers do not tell. Had it done its part of a collective that needs
+ * every member, that would be over, unless it is still waiting for a CUDA graph as it leaves. */
+static bool may_have_done_its_part(const struct rank_view *member, const struct rank_view *waiter,
+                                   const struct wait *wait) {
+    if (wait->kind != WAIT_COLLECTIVE || member->worlds != waiter->worlds ||
+        ended_short(member, waiter, wait))
+        return false;
+    if (needs_every_member(wait))
+        return !member->exited && member->replayed > 0;
+    return !view_counts_alike(member, waiter) || group_is_named_by_hash(wait->group);
+}
+
 /* A rank may do its part of a gather and exit while the root waits for another. So an end proves something
  * only if it came too soon, or if nobody else is left to wait for. */
 static bool find_finished(const struct job_view *job, const struct rank_view *waiter, const struct wait *wait,
@@ -181,10 +193,7 @@ static bool find_finished(const struct job_view *job, const struct rank_view *wa
         bool arrived = view_has_arrived(member, waiter, wait);
         if (has_ended(member, waiter, wait)) {
             too_soon |= ended_short(member, waiter, wait);
-            /* After CUDA graphs nobody knows whether it has done its part, and that may have let it go early.
-             */
-            bool is_shifted = member->worlds == waiter->worlds && !view_counts_alike(member, waiter);
-            unexplained |= !arrived && (!is_shifted || needs_every_member(wait));
+            unexplained |= !arrived && !may_have_done_its_part(member, waiter, wait);
             if (!arrived)
                 sides_add(&sides, involved.items[i], NULL);
         } else if (member == waiter || view_find_wait(member, wait)) {
@@ -209,7 +218,8 @@ static bool find_finished(const struct job_view *job, const struct rank_view *wa
 static char *likeness_of(const struct job_view *job, const struct rank_view *waiter,
                          const struct wait *wait) {
     unsigned rank = (unsigned)(waiter - job->ranks);
-    bool is_special = wait->kind == WAIT_PEER || waiter->finished || !ranks_contain(&wait->ranks, rank);
+    bool is_special = wait->kind == WAIT_PEER || waiter->finished || waiter->unnumbered ||
+                      !ranks_contain(&wait->ranks, rank);
     return format_alloc("%" PRId64 " %p %d %d %d %u %u %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64
                         " %s\n%s\n%s",
                         is_special ? (int64_t)rank : -1, (void *)wait->shared, (int)wait->kind, wait->needed,

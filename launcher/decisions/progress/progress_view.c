@@ -1,6 +1,7 @@
 #include "launcher/decisions/progress/progress_view.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "common/clock.h"
@@ -52,7 +53,9 @@ void job_view_presume(struct job_view *job) {
 
 void job_view_settle(struct job_view *job, uint64_t now_usec) {
     for (struct rank_view *view = job->ranks; view < job->ranks + job->count; view++) {
-        view->finished = (view->exited_well || view->left) && now_usec - view->ended_usec >= SETTLE_USEC;
+        /* destroy_process_group waits for what the GPU has yet to do. */
+        bool has_left = view->left && view->wait_count == 0;
+        view->finished = (view->exited_well || has_left) && now_usec - view->ended_usec >= SETTLE_USEC;
         view->settled = view_wait(view) && view->confirmations >= SETTLE_CONFIRMATIONS &&
                         now_usec - view->reported_usec >= SETTLE_USEC;
     }
@@ -79,6 +82,7 @@ static struct wait read_operation(const json_t *object) {
         .age_msec = MAX(json_get_integer(object, "age_ms", 0), 0),
         .timeout_msec = MAX(json_get_integer(object, "timeout_ms", NUMBER_UNKNOWN), NUMBER_UNKNOWN),
         .started = json_get_flag(object, "started"),
+        .has_gone_on = json_get_flag(object, "has_gone_on"),
         .queued = json_get_flag(object, "queued"),
         .may_recover = json_get_flag(object, "may_recover"),
         .inferred = json_get_flag(object, "inferred"),
@@ -122,6 +126,7 @@ void view_set_report(struct job_view *job, struct rank_view *view, json_t *repor
     view->report = json_incref(report);
     view->fresh = report != NULL;
     view->debugger = json_get_flag(report, "debugger");
+    view->unnumbered = json_get_flag(report, "unnumbered");
     view->captured = json_integer_value(json_array_get(json_object_get(report, "graphs"), 0));
     view->replayed = json_integer_value(json_array_get(json_object_get(report, "graphs"), 1));
 
@@ -151,7 +156,8 @@ int64_t view_waited_msec(const struct rank_view *view, const struct wait *wait) 
 }
 
 bool view_counts_alike(const struct rank_view *a, const struct rank_view *b) {
-    return a->worlds == b->worlds && a->captured == b->captured && a->replayed == b->replayed;
+    return a->worlds == b->worlds && a->captured == b->captured && a->replayed == b->replayed &&
+           (a == b || (!a->unnumbered && !b->unnumbered));
 }
 
 const struct wait *view_find_wait(const struct rank_view *view, const struct wait *like) {
@@ -184,11 +190,17 @@ static const json_t *find_group(const struct rank_view *view, const struct wait 
     return NULL;
 }
 
+bool group_is_named_by_hash(const char *group) {
+    const size_t hash_length = 40;
+    return strlen(group) == hash_length;
+}
+
 int64_t view_last_number(const struct rank_view *view, const struct wait *wait) {
     const json_t *group = find_group(view, wait);
     if (group)
         return json_get_integer(group, "last", NUMBER_UNKNOWN);
-    return history_is_current(view) && json_get_flag(view->report, "complete") ? 0 : NUMBER_UNKNOWN;
+    bool is_complete = history_is_current(view) && json_get_flag(view->report, "complete");
+    return is_complete && !group_is_named_by_hash(wait->group) ? 0 : NUMBER_UNKNOWN;
 }
 
 bool view_find_finished(const struct rank_view *view, const struct wait *like, struct wait *ret) {

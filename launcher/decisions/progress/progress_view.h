@@ -30,6 +30,7 @@ struct wait {
     struct rank_group *shared;
     int64_t age_msec;     /* Since it was issued, or 0 if no flight recorder has it. */
     int64_t timeout_msec; /* PyTorch's own, or NUMBER_UNKNOWN. */
+    bool has_gone_on;     /* `at` is where the thread stands now, after the backward pass that issued it. */
     bool started;         /* The GPU is known to have begun it. */
     bool queued;          /* It cannot begin until the rank's first wait is over, being on the same stream. */
     bool may_recover;     /* The script has given it a timeout, and may go on after that. */
@@ -47,6 +48,7 @@ struct rank_view {
     unsigned worlds;   /* and how often that was the job's. Numbers start anew each time. */
     int64_t captured;  /* How many collectives it has put into CUDA graphs, */
     int64_t replayed;  /* and how many it has issued through them. These shift its numbers. */
+    bool unnumbered;   /* Something else has shifted them. */
     bool communicates; /* By other means than a process group: RPC, a store, JAX, MPI. */
     bool stopped;
     bool debugger;
@@ -107,6 +109,8 @@ int64_t view_waited_msec(const struct rank_view *view, const struct wait *wait);
 bool view_counts_alike(const struct rank_view *a, const struct rank_view *b);
 /* Its own wait for the same collective (by group and number) or in the same call, if it has one. */
 const struct wait *view_find_wait(const struct rank_view *view, const struct wait *like);
+/* torch names most groups by a count. Where it takes a hash, the members may each get another one. */
+bool group_is_named_by_hash(const char *group);
 /* The number of the last collective that it has issued in that wait's group, or NUMBER_UNKNOWN. */
 int64_t view_last_number(const struct rank_view *view, const struct wait *wait);
 /* Fills in what it had issued under that wait's number, if that has finished and is remembered. */

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpurun_guard import recorder, world
+from gpurun_guard import loaded_torch, recorder, world
 
 _RECENT_RECORDS = 8
 _GROUPS_MAX = 256
@@ -41,13 +41,14 @@ def describe(snapshot: recorder.Snapshot | None, counters: list[dict[str, Any]])
     ]
     recorded = {(records[-1].group, records[-1].library) for records in collectives}
     # gloo's counter would take a send for a collective, so it serves only where there is no recorder.
-    groups += [
-        each
-        for each in counters
-        if (each["group"], each["library"]) not in recorded
-        and (each["library"] == "nccl" or "gloo" not in snapshot.libraries)
-    ]
+    for each in (each for each in counters if (each["group"], each["library"]) not in recorded):
+        if each["library"] == "nccl" or "gloo" not in snapshot.libraries:
+            groups.append(each)
+        elif snapshot.complete:
+            groups.append({**each, "last": 0})
     return {
+        # Older versions count a batch of sends as a collective, on the ranks that take part in it.
+        "unnumbered": loaded_torch.release() < (2, 8) and any(each.is_p2p for each in snapshot.records),
         "groups": groups[:_GROUPS_MAX],
         "complete": snapshot.complete and len(groups) <= _GROUPS_MAX,
         "last": _summary(collectives[0][-1]) if collectives else None,

@@ -21,6 +21,7 @@ from gpurun_guard import (
     graphs,
     history,
     loaded_torch,
+    main_thread,
     ras,
     recorded_waits,
     recorder,
@@ -28,6 +29,7 @@ from gpurun_guard import (
     stacks,
     stream_order,
     threads,
+    timeouts,
     waits,
     world,
 )
@@ -58,6 +60,7 @@ class Watch:
         self._still_since = time.monotonic()
         self._cpu_sample = (time.monotonic(), time.process_time())
         self._idle = False
+        self._call_watch = main_thread.CallWatch()
         self._told_waiting = False
         self._judged_stamp = -1  # Until the rank moves, another dump would show no wait either.
         self._told_libraries: set[str] = set()
@@ -111,6 +114,9 @@ class Watch:
         if has_moved or self._status not in (None, status):
             self._stamp += 1
             self._still_since = time.monotonic()
+            self._call_watch.reset()
+        elif "nccl" in self._world.libraries:
+            self._call_watch.begin()
         self._position, self._status = position, status
 
     def _measure_idleness(self) -> None:
@@ -135,7 +141,9 @@ class Watch:
             return [{**found[0], "presumed": True}], None
         if not self._is_still():
             return [], None
-        standstill = waits.Standstill(frame, self._idle, threads.main_is_alone(running))
+        standstill = waits.Standstill(
+            frame, self._idle, self._call_watch.is_in_one_call(), threads.main_is_alone(running)
+        )
         found = waits.declared(standstill.alone) or waits.joining(frame)
         is_in_call = threads.may_wait_for_work(frame)
         if found or not core.joined() or (self._world.libraries == {"gloo"} and not is_in_call):
@@ -168,12 +176,13 @@ class Watch:
     def _report(self, running: dict[int, FrameType], found: list[dict[str, Any]]) -> dict[str, Any]:
         frame = threads.leading(running)
         self._told_waiting = bool(found)
+        patience = timeouts.of_main_thread(threads.main_of(running))
         is_on_nccl = any(wait.get("library") == "nccl" for wait in found)
         return {
             "type": "progress",
             "stamp": self._stamp,
             "still_ms": int(1000 * (time.monotonic() - self._still_since)),
-            "waits": found,
+            "waits": [{**wait, **patience} if not wait.get("may_recover") else wait for wait in found],
             "at": frames.user_line(frame) if frame else None,
             "debugger": threads.at_prompt(running),
             "left": self._is_leaving(frame),

@@ -79,13 +79,24 @@ class Reading:
             return [] if threads.is_resting(frame) and all(map(self._is_in_background, pending)) else pending
         # Old entries share their events with new ones, or stay pending for good, so only the thread tells.
         is_held = (
-            threads.may_wait_for_device(frame) or threads.in_ddp_broadcast(frame) or threads.calls_wait(frame)
+            (self._standstill.in_one_call and threads.may_wait_for_device(frame))
+            or threads.in_ddp_broadcast(frame)
+            or threads.calls_wait(frame)
         )
         return (
             pending[-1:]
             if self._is_in_call_of(pending[-1]) or (pending[-1] is self._newest and is_held)
             else []
         )
+
+    def _timeout_of(self, record: Record) -> float | None:
+        """The shortest that may apply. An entry of gloo does not show a group's later change."""
+        known = (
+            timeouts.of_call(self._frame) if threads.in_primitive(self._frame) else None,
+            record.entry.get("timeout_ms", 0) / 1000,
+            world.timeout_seconds(self._world.group_named(record.group)) if record.on_host else None,
+        )
+        return min(filter(None, known), default=None)
 
     def _describe(self, pending: list[Record], stacks: dict[int, list[dict[str, Any]]]) -> dict[str, Any]:
         """A device waits in its oldest operation. On the host, a blocking call outranks earlier ones."""
@@ -94,9 +105,7 @@ class Reading:
         if record.on_host and blocks and pending[-1].is_p2p:
             record = pending[-1]
         members = self._world.members[record.group]
-        timeout_ms = record.entry.get("timeout_ms")
-        seconds = timeouts.of_call(frame) if threads.in_primitive(frame) else None
-        seconds = seconds or (timeout_ms / 1000 if timeout_ms else None)
+        seconds = self._timeout_of(record)
         wait = {
             "what": record.operation,
             "group": record.group,
@@ -122,6 +131,8 @@ class Reading:
         if threads.in_primitive(self._frame):
             # Else the launch may only be waiting for room in the queue.
             return is_only_wait and self._is_in_call_of(gate)
+        if not self._standstill.in_one_call:
+            return False
         if threads.synchronizes_device(self._frame):
             return True
         # Where a call may also be slow work on the CPU, the rank could yet issue an operation of gloo.
@@ -194,7 +205,7 @@ def _where_issued(stack: list[dict[str, Any]] | None, frame: FrameType) -> dict[
         return waits.where(frame)
     if not stack:
         # Only autograd's device threads issue collectives without any Python frame.
-        return {**waits.where(frame), "phase": "backward"}
+        return {**waits.where(frame), "phase": "backward", "has_gone_on": not threads.in_backward(frame)}
     user = next((each for each in stack if frames.is_user_file(each["filename"])), None)
     at = frames.describe(user["filename"], user["line"], user["name"]) if user else frames.user_line(frame)
     return {"at": at, "phase": threads.step_phase((each["filename"], each["name"]) for each in stack)}

@@ -146,22 +146,17 @@ def by_group(entries: Iterable[dict[str, Any]]) -> dict[tuple[str, str], list[Re
 
 
 def _finish_overtaken(records: list[Record]) -> None:
-    """A device works in order, so what precedes a finished record is over, whatever its entry says.
+    """A communicator works in order, so what precedes a finished record is over, whatever its entry says.
 
-    Only a retired record is known to have finished (see Snapshot.launching), and the closing entry of a batch
-    may be on another stream than its parts.
+    A group may have a communicator for each peer, beside that of its collectives. Only a retired record is
+    known to have finished (see Snapshot.launching), and a batch's closing entry may be on another stream.
     """
-    newest = max(
-        (
-            index
-            for index, record in enumerate(records)
-            if record.entry["retired"] and record.operation != "coalesced"
-        ),
-        default=0,
-    )
-    for index in range(newest):
-        if records[index].pending:
-            records[index] = records[index]._replace(pending=False)
+    finished = set()
+    for index, record in reversed(list(enumerate(records))):
+        if record.pending and record.peers in finished:
+            records[index] = record._replace(pending=False)
+        elif record.entry["retired"] and record.operation != "coalesced":
+            finished.add(record.peers)
 
 
 def _can_name_frames() -> bool:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import datetime
+import threading
 from types import FrameType
 from typing import Any
 
-from gpurun_guard import calls, crash_fate, recorder_settings
+from gpurun_guard import calls, crash_fate, frames, recorder_settings
 
 # Nobody plans to wait for these, so a handler around them is there to log or to clean up.
 _HOST_DEFAULT_SECONDS = 1800
@@ -45,3 +46,14 @@ def on_device(frame: FrameType, seconds: float | None) -> dict[str, Any]:
         return _members(seconds, True)
     raises = _is_in_timed_wait(frame) or (is_short and not has_watchdog)
     return _members(seconds, raises and crash_fate.could_be_caught(frame))
+
+
+def of_main_thread(main: FrameType | None) -> dict[str, Any]:
+    """For another thread's waits, if the main one waits for that with a limit, as in `thread.join(60)`."""
+    for frame in frames.outwards(main):
+        if frame.f_code.co_filename != threading.__file__:
+            break
+        seconds = frame.f_locals.get("timeout")
+        if isinstance(seconds, (int, float)) and 0 < seconds < _HOST_DEFAULT_SECONDS:
+            return _members(seconds, True)
+    return {}

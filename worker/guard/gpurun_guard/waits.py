@@ -17,6 +17,7 @@ GROUP_BUILDERS = ("init_process_group", "new_group", "monitored_barrier")
 class Standstill(NamedTuple):
     frame: FrameType  # The innermost of the thread that sets the rank's pace.
     idle: bool  # The process uses next to no CPU time.
+    in_one_call: bool  # The main thread has run no Python meanwhile. Known only where NCCL is in use.
     alone: bool  # No other thread could issue a collective.
 
 

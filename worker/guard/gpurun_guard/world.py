@@ -19,7 +19,7 @@ def libraries_of(group: object) -> frozenset[str]:
 
 def _backends_of(group: Any) -> dict[str, Any]:
     """The objects that communicate, by the type of device. Before torch 2.0 that is the group itself."""
-    if not libraries_of(group) <= _KNOWN_LIBRARIES:
+    if group is None or not libraries_of(group) <= _KNOWN_LIBRARIES:
         return {}
     if not hasattr(group, "_device_types"):
         return {"cpu" if libraries_of(group) == {"gloo"} else "cuda": group}
@@ -72,6 +72,9 @@ class World:
         if libraries - {"gloo"}:
             libraries |= {"nccl", "nccl2"}  # The default, and what "nccl" may stand for.
         self.libraries = frozenset(libraries)
+
+    def group_named(self, name: str) -> object:
+        return next((group for group, own in dict(self.c10d._pg_names).items() if own == name), None)
 
     def name_of(self, group: object) -> str:
         return str(self.c10d._pg_names.get(group, ""))
