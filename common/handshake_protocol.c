@@ -1,5 +1,6 @@
 #include "common/handshake_protocol.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/string_list.h"
@@ -35,13 +36,11 @@ bool gpu_step_is_collective(enum gpu_step step) {
     return step >= GPU_STEP_INIT && step != GPU_STEP_COMPARE;
 }
 
-bool handshake_variable_steers_nccl(const char *name) {
-    static const char *const neutral[] = {"NCCL_DEBUG", "NCCL_RAS_", "NCCL_ASYNC_ERROR_HANDLING",
-                                          "NCCL_BLOCKING_WAIT"};
-    for (size_t i = 0; i < COUNT_OF(neutral); i++)
-        if (text_starts_with(name, neutral[i]))
-            return false;
-    return text_starts_with(name, "NCCL_") || text_equal(name, "CUDA_VISIBLE_DEVICES");
+void handshake_export_variables(const json_t *order) {
+    json_t *variables = json_object_get(order, "variables"), *value = NULL;
+    const char *name = NULL;
+    json_object_foreach (variables, name, value)
+        setenv(name, json_get_text(variables, name, ""), 1);
 }
 
 char *handshake_expand_rank(const char *pattern, unsigned rank) {

@@ -13,15 +13,13 @@
  *   gpu-finished {reference, differing, ...}
  *                                                   send-table, to one rank of each digest if they differ
  *   table with the table attached
- *                                                   go {gpu_finished}
+ *                                                   go {gpu_finished, variables}
  *
  * Between gpu-open and gpu-finished a worker announces each gpu-step {step}, and may end with
  * gpu-failed {fault, text, log}. After a failure the supervisor sends another gpu-open, or goes straight to
  * the tables, or to go. A worker's gpu-* messages have the "try" of the gpu-open that they follow.
  *
- * In an arrival, "gpus" is a digest of the node's name and its ranks' GPUs, and "variables" holds those that
- * steer NCCL. After wrong data, each guard gets an nccl-question, and answers with nccl-variables
- * {variables}. */
+ * In an arrival, "gpus" is a digest of the node's name and its ranks' GPUs. */
 #pragma once
 
 #include "common/json.h"
@@ -61,8 +59,8 @@ const char *gpu_step_activity(enum gpu_step step);
 /* Whether the ranks wait for each other in it. */
 bool gpu_step_is_collective(enum gpu_step step);
 
-/* Whether an environment variable may change the way that NCCL's data take. */
-bool handshake_variable_steers_nccl(const char *name);
+/* Puts the "variables" of a gpu-open or a go into this process's environment. */
+void handshake_export_variables(const json_t *order);
 
 char *handshake_expand_rank(const char *pattern, unsigned rank);
 

@@ -24,11 +24,8 @@
 
 /* Everything else stays as the job has it, so that the first try tests the job's own transport. Empty
  * values, unlike absent ones, also override nccl.conf. */
-static void prepare_environment(json_t *variables) {
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach (variables, name, value)
-        setenv(name, json_get_text(variables, name, ""), 1);
+static void prepare_environment(const json_t *order) {
+    handshake_export_variables(order);
     unsetenv("NCCL_COMM_ID"); /* It would replace the address in our id. */
     setenv("NCCL_COMM_BLOCKING", "1", 1);
     setenv("NCCL_RAS_ENABLE", "0", 1);
@@ -43,7 +40,7 @@ static _Noreturn void become_child(pid_t parent, int fd, int log_fd, const struc
         dup2(log_fd, STDERR_FILENO) < 0)
         _exit(STATUS_INTERNAL);
     setvbuf(stdout, NULL, _IONBF, 0);
-    prepare_environment(json_object_get(order, "variables"));
+    prepare_environment(order);
     gpu_handshake_run(fd, instructions, (unsigned)json_get_integer(order, "rank", 0),
                       (unsigned)json_get_integer(order, "world_size", 1));
     _exit(0);

@@ -20,26 +20,15 @@
 /* For NCCL to release its resources, before the child is killed anyway. */
 #define ORDERLY_END_USEC (2 * USEC_PER_SEC)
 
-static json_t *steering_variables(void) {
-    json_t *variables = json_object();
-    for (char **entry = environ; *entry; entry++) {
-        AUTO_FREE char *name = must_copy_bytes(*entry, strcspn(*entry, "="));
-        if (handshake_variable_steers_nccl(name))
-            json_object_set_new(variables, name, json_from_text(getenv(name)));
-    }
-    return variables;
-}
-
 static json_t *arrival(struct instructions *instructions) {
     json_t *failure = instructions->layout_cmd ? instructions_run_layout_cmd(instructions) : NULL;
     if (failure)
         return failure;
     const struct buffer *table = &instructions->table;
-    return json_pack("{ss ss sI sb sI sI sO? so}", "type", "arrive", "transport", instructions->transport,
+    return json_pack("{ss ss sI sb sI sI sO?}", "type", "arrive", "transport", instructions->transport,
                      "gpus", (json_int_t)instructions->gpus, "declared", instructions->declared, "digest",
                      (json_int_t)table_digest(table->data, table->size), "tensors",
-                     (json_int_t)table_count(table->data), "fingerprint", instructions->fingerprint,
-                     "variables", steering_variables());
+                     (json_int_t)table_count(table->data), "fingerprint", instructions->fingerprint);
 }
 
 /* Returns 1 once the rank may exec, 0 to go on listening, or a negative errno. */
@@ -50,6 +39,7 @@ static int obey(int channel_fd, const struct instructions *instructions, struct 
         return r;
     if (message_is(&order, "go")) {
         gpu_child_end(child, json_get_flag(order.body, "gpu_finished") ? ORDERLY_END_USEC : 0);
+        handshake_export_variables(order.body);
         return 1;
     }
     if (message_is(&order, "send-table")) {

@@ -74,9 +74,13 @@ def test_a_machine_that_needs_settings_starts_and_is_tested_once(gpurun, standin
     result = gpurun.run("--max-restarts", 1, "sh", "-c", program, env=env)
     assert (result.status, result.report["attempt"], inits(standins)) == (1, 1, tries), result.stderr
     assert words in result.stderr and result.stderr.count("warning") == 1
-    assert set(result.stdout.split()) == {"[]"}
+    is_passed_on = "flip" in fault
+    assert set(result.stdout.split()) == {"[1]" if is_passed_on else "[]"}
     assert variable in result.report["handshake"]["nccl_workaround"]
-    assert "which gpurun did not set for the program" in result.report["cause"]["remedy"]
+    assert (
+        f"gpurun {'also set' if is_passed_on else 'did not set'} for the program"
+        in result.report["cause"]["remedy"]
+    )
 
 
 def test_exported_settings_pass_in_silence(gpurun, standins):
@@ -117,16 +121,25 @@ TRAIN = """
         loss = (model(torch.eye(4).cuda()) - 1).square().mean()
         loss.backward()
         optimizer.step()
-    print("learned", loss.item() < 0.05, flush=True)
+    total = torch.ones(1).cuda()
+    dist.all_reduce(total)
+    print(f"learned {loss.item() < 0.05}, sum {total.item()}", flush=True)
     dist.destroy_process_group()
 """
 
 
-def test_a_machine_that_corrupts_data_trains_only_if_the_script_avoids_that(nccl_backend):
+@pytest.mark.parametrize("start", [(), ("--preload", "torch")], ids=["cold", "warm"])
+def test_a_machine_whose_peer_access_corrupts_data_trains_without_it(nccl_backend, start):
     script = nccl_backend.gpurun.write("train.py", TRAIN)
-    machine = {"gpus": 2, "faults": ("1:ncclAllReduce=flip!NCCL_P2P_DISABLE",)}
-    avoided = nccl_backend.run(script, "NCCL_P2P_DISABLE=1", **machine)
-    assert (avoided.status, avoided.stdout.count("learned True")) == (0, 2), avoided.stderr
-    kept = nccl_backend.run(script, "NCCL_DEBUG=WARN", **machine)
-    assert (kept.status, kept.verdict) == (69, ("device", [])), kept.stderr
-    assert "Export NCCL_P2P_DISABLE=1" in kept.stderr
+    result = nccl_backend.run(*start, script, gpus=2, faults=("1:ncclAllReduce=flip!NCCL_P2P_DISABLE",))
+    assert (result.status, result.stdout.count("learned True, sum 2.0\n")) == (0, 2), (
+        result.stdout + result.stderr
+    )
+    assert "gpurun sets that for the program too" in result.stderr
+
+
+def test_a_machine_that_needs_the_scripts_setting_trains(nccl_backend):
+    script = nccl_backend.gpurun.write("train.py", TRAIN)
+    machine = {"gpus": 2, "faults": ("*:ncclCommInitRank=2!NCCL_IB_DISABLE",)}
+    result = nccl_backend.run(script, "NCCL_IB_DISABLE=1", **machine)
+    assert (result.status, result.stdout.count("learned True")) == (0, 2), result.stderr

@@ -155,11 +155,6 @@ static void restart(struct bench *bench, enum cause_kind kind, const char *error
         handshake_check.recall(bench->state, memory);
 }
 
-static void guard_says(struct bench *bench, unsigned rank, json_t *body) {
-    AUTO_MESSAGE message = {.body = body};
-    deliver(bench, (struct event){.kind = EVENT_GUARD_MESSAGE, .rank = rank, .message = &message});
-}
-
 static struct ranks_name told(const struct bench *bench, const char *type) {
     AUTO_RANKS ranks = {0};
     for (size_t i = 0; i < bench->actions.count; i++) {
@@ -517,23 +512,6 @@ TEST(wrong_data_stop_auto_unless_a_try_passes) {
     assert_contains(buffer_text(&bench->cause->detail), "plainest transport did not pass either");
 }
 
-TEST(a_program_that_keeps_the_settings_that_gave_wrong_data_is_stopped) {
-    static const char *const variables[] = {"NCCL_DEBUG", "NCCL_P2P_LEVEL"};
-    for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        AUTO_BENCH *bench = bench_new(2, HANDSHAKE_AUTO);
-        all_connect(bench);
-        get_wrong_sum(bench);
-        all_open(bench);
-        all_finish(bench);
-        guard_says(bench, 0, json_pack("{ss}", "type", "hello"));
-        assert_true(message_is(&bench->actions.items[bench->actions.count - 1].message, "nccl-question"));
-        guard_says(bench, 0, json_pack("{ss s{}}", "type", "nccl-variables", "variables"));
-        guard_says(bench, 1,
-                   json_pack("{ss s{ss}}", "type", "nccl-variables", "variables", variables[i], "x"));
-        assert_int_equal(bench->cause != NULL, i == 0);
-    }
-}
-
 TEST(nonsense_from_a_worker_is_harmless) {
     AUTO_BENCH *bench = bench_new(2, HANDSHAKE_NCCL);
     say(bench, 9, arrival("nccl", 10));
@@ -575,7 +553,6 @@ int main(void) {
         cmocka_unit_test(limits_grow_with_the_job_unless_one_is_given),
         cmocka_unit_test(each_step_renews_a_short_limit),
         cmocka_unit_test(wrong_data_stop_auto_unless_a_try_passes),
-        cmocka_unit_test(a_program_that_keeps_the_settings_that_gave_wrong_data_is_stopped),
         cmocka_unit_test(nonsense_from_a_worker_is_harmless),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -73,9 +73,13 @@ static void let_go(struct handshake *handshake, uint64_t now_usec, struct action
     if (handshake->nccl_worked)
         handshake_warn_of_gpu_limits(handshake, actions);
     actions_publish(actions, handshake_summary(handshake, now_usec));
+    /* A hang may have been a slow start, and shows by itself if it was not. Wrong data would not. */
+    AUTO_JSON *variables =
+        workaround_to_json(handshake->finding.is_damaged ? handshake->finding.workaround : 0);
     for (unsigned rank = 0; rank < handshake->size; rank++)
         actions_send(actions, ACTION_SEND_TO_WORKER, rank,
-                     json_pack("{ss sb}", "type", "go", "gpu_finished", handshake->nccl_worked));
+                     json_pack("{ss sb sO}", "type", "go", "gpu_finished", handshake->nccl_worked,
+                               "variables", variables));
 }
 
 /* Only declared layouts vote: a fingerprint that differs is no reason to stop. */
@@ -170,10 +174,9 @@ static void connect_ranks(struct handshake *handshake, uint64_t now_usec, struct
 }
 
 static void note_trouble(struct handshake *handshake, const struct gpu_trouble *trouble) {
-    if (!handshake->finding.failure) {
+    if (!handshake->finding.failure)
         handshake->finding.failure = must_copy(handshake_brief(trouble->cause));
-        handshake->finding.is_damaged = trouble->is_damage;
-    }
+    handshake->finding.is_damaged |= trouble->is_damage;
     if (!handshake->first_trouble.cause) {
         handshake->first_trouble = *trouble;
         handshake->first_trouble.cause = cause_copy(trouble->cause);
@@ -328,7 +331,7 @@ static struct cause *handle(void *state, const struct event *event, struct actio
     if (event->kind == EVENT_DEVICE && xid_of_evidence(event->evidence)->class >= XID_WEAR)
         handshake->has_device_fault = true;
     if (handshake->stage == HANDSHAKE_STAGE_OVER)
-        return handshake_watch_program(handshake, event, actions);
+        return NULL;
     struct cause *cause = NULL;
     if (event->kind == EVENT_WORKER_MESSAGE && event->rank < handshake->size)
         cause = take_message(handshake, event);

@@ -103,11 +103,16 @@ void handshake_warn_of_workaround(const struct handshake *handshake, struct acti
     if (workaround & WORKAROUND_PLAINEST)
         buffer_printf(&notice->detail, "The plainest transport, which is slow, is sockets alone:\n  %s\n",
                       settings);
-    const char *risk = trouble->is_damage ? "compute wrong results" : trouble->is_timeout ? "hang" : "fail";
-    buffer_printf(&notice->remedy,
-                  "gpurun does not set that for the program, which may %s unless it does so itself.\n"
-                  "Export what this machine needs, and the handshake uses it from the first try.\n",
-                  risk);
+    if (handshake->finding.is_damaged)
+        buffer_add_text(&notice->remedy,
+                        "gpurun sets that for the program too, which would otherwise compute wrong results.\n"
+                        "Have the machine checked, its PCI ACS and IOMMU settings first.\n");
+    else
+        buffer_printf(&notice->remedy,
+                      "gpurun does not set that for the program, which may %s unless it does so itself.\n",
+                      trouble->is_timeout ? "hang" : "fail");
+    buffer_add_text(&notice->remedy,
+                    "Export what this machine needs, and the handshake uses it from the first try.\n");
     if (trouble->is_timeout)
         buffer_add_text(&notice->remedy, "If NCCL is only slow here, raise --handshake-timeout.\n");
     actions_publish(actions, cause_to_notice(notice, "warning"));
@@ -116,8 +121,10 @@ void handshake_warn_of_workaround(const struct handshake *handshake, struct acti
 void handshake_warn_of_giving_up(const struct handshake *handshake, struct actions *actions) {
     AUTO_FREE char *how = workaround_name(handshake->finding.workaround);
     AUTO_FREE char *retry = handshake->try > 0 ? format_alloc("; a try %s did not pass either", how) : NULL;
-    actions_warn(actions, "%s%s; going on with the host handshake",
-                 handshake_brief(handshake->first_trouble.cause), retry ? retry : "");
+    actions_warn(
+        actions, "%s%s; going on with the host handshake%s", handshake_brief(handshake->first_trouble.cause),
+        retry ? retry : "",
+        handshake->first_trouble.is_timeout ? " (raise --handshake-timeout if NCCL is only slow here)" : "");
 }
 
 /* The same members go into the handshake's summary and a later cause. */
@@ -139,7 +146,8 @@ void handshake_annotate(const void *state, struct cause *cause) {
     AUTO_FREE char *how = workaround_name(finding->workaround);
     buffer_printf(&cause->remedy, "Before the program started, %s.\n", line);
     if (finding->result == NCCL_PASSED)
-        buffer_printf(&cause->remedy, "It passed %s, which gpurun did not set for the program.\n", how);
+        buffer_printf(&cause->remedy, "It passed %s, which gpurun %s for the program.\n", how,
+                      finding->is_damaged ? "also set" : "did not set");
     add_finding(finding, cause->facts);
 }
 

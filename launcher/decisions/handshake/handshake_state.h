@@ -24,7 +24,6 @@ struct handshake_member {
     json_t *failure;
     enum gpu_step step;
     struct layout layout;
-    bool has_kept_variables; /* Its program uses NCCL with those of the first try. */
 };
 
 enum nccl_outcome {
@@ -76,7 +75,6 @@ struct handshake {
 
     struct vote vote; /* Its sides hold ranks. */
     bool passed;
-    unsigned kept_count; /* Of the members that have kept their variables. */
 };
 
 static inline uint64_t handshake_digest(const struct handshake_member *member) {
@@ -103,10 +101,6 @@ void handshake_warn_of_giving_up(const struct handshake *handshake, struct actio
 /* Has the report of a later failure recall either. */
 void handshake_annotate(const void *state, struct cause *cause);
 json_t *handshake_summary(const struct handshake *handshake, uint64_t now_usec);
-
-/* handshake_program.c: takes the events that come after the handshake. */
-struct cause *handshake_watch_program(struct handshake *handshake, const struct event *event,
-                                      struct actions *actions);
 
 /* handshake_memory.c: from one attempt to the next. */
 json_t *handshake_remember(const void *state, const struct cause *cause);

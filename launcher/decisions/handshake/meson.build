@@ -2,7 +2,6 @@ launcher_sources += files(
   'handshake.c',
   'handshake_memory.c',
   'handshake_notices.c',
-  'handshake_program.c',
   'handshake_trouble.c',
   'workaround.c',
 )

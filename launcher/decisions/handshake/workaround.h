@@ -1,5 +1,5 @@
 /* Settings that take NCCL around a broken transport. Scripts set them too late for the handshake, so after
- * a failure it tries them itself. They never reach the program. */
+ * a failure it tries them itself. They reach the program only after wrong data. */
 #pragma once
 
 #include "common/handshake_protocol.h"

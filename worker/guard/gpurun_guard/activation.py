@@ -17,7 +17,7 @@ from typing import Any
 
 from gpurun_guard import core, loaded_torch, signals, store, store_generations
 
-_FEATURES = ("communication", "crash", "debugger", "layout", "nccl_variables", "progress", "stacks")
+_FEATURES = ("communication", "crash", "debugger", "layout", "progress", "stacks")
 _installed: set[str] = set()
 _hooked = False
 
