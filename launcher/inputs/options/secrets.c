@@ -35,17 +35,22 @@ static const struct {
 } names[] = {
     {"eostoken bostoken padtoken paddingtoken unktoken septoken clstoken masktoken eottoken eodtoken "
      "starttoken endtoken stoptoken specialtoken imagetoken videotoken audiotoken placeholdertoken "
-     "initializertoken classtoken pertoken forwardpass backwardpass",
+     "initializertoken classtoken pertoken forwardpass backwardpass firstpass secondpass singlepass twopass",
      true, SECRET_IF_RANDOM},
     {"password passwords passwd passphrase secret secrets secretvalue apikey apikeys accesskey secretkey "
      "privatekey accountkey licensekey encryptionkey signingkey subscriptionkey masterkey authkey appkey "
-     "wandbkey hfkey openaikey cometkey authorization connectionstring",
+     "wandbkey hfkey openaikey cometkey neptunekey anthropickey awskey s3key secretkeybase accesskeyid "
+     "authorization connectionstring",
      false, SECRET_ALWAYS},
     {"token tokenvalue tokenread tokenwrite credential credentials webhook webhookurl", false,
      SECRET_UNLESS_NUMBER},
-    {"pass pwd auth oauth bearer cookie", true, SECRET_UNLESS_NUMBER},
-    {"key keys keyid tokens sig signature pat", true, SECRET_IF_RANDOM},
+    {"pass pw pwd auth oauth bearer cookie jwt creds", true, SECRET_UNLESS_NUMBER},
+    {"key keys keyid tokens sig signature pat login", true, SECRET_IF_RANDOM},
 };
+
+static const char owners[] =
+    "hf huggingface hub wandb comet neptune mlflow openai anthropic aws s3 gcs azure "
+    "github gitlab slack db";
 
 /* How the tokens of well-known services begin. */
 static const char *const prefixes[] = {
@@ -67,7 +72,7 @@ static bool consists_of(struct span text, const char *characters) {
 static bool ends_with(struct span name, struct span ending, bool starts_a_word) {
     const unsigned char *start = (const unsigned char *)name.start, *at = start + name.size;
     for (size_t left = ending.size; left > 0; left--) {
-        while (at > start && !isalpha(at[-1]))
+        while (at > start && !isalpha(at[-1]) && at[-1] != ending.start[left - 1])
             at--;
         if (at == start || tolower(*--at) != ending.start[left - 1])
             return false;
@@ -75,19 +80,39 @@ static bool ends_with(struct span name, struct span ending, bool starts_a_word) 
     return !starts_a_word || at == start || !isalpha(at[-1]) || (islower(at[-1]) && isupper(*at));
 }
 
-static enum secrecy judge_name(struct span name) {
+static bool ends_with_any(struct span name, const char *endings, bool starts_a_word) {
+    for (const char *at = endings; *at; at += *at == ' ') {
+        struct span ending = {at, strcspn(at, " ")};
+        if (ends_with(name, ending, starts_a_word))
+            return true;
+        at += ending.size;
+    }
+    return false;
+}
+
+static enum secrecy judge_ending(struct span name) {
     /* Among variables, a KEY is hardly ever a column. */
     bool is_variable = consists_of(name, UPPER DIGITS "_");
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        for (const char *at = names[i].endings; *at; at += *at == ' ') {
-            struct span ending = {at, strcspn(at, " ")};
-            if (ends_with(name, ending, names[i].starts_a_word))
-                return is_variable && names[i].secrecy == SECRET_IF_RANDOM ? SECRET_UNLESS_NUMBER
-                                                                           : names[i].secrecy;
-            at += ending.size;
-        }
-    }
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (ends_with_any(name, names[i].endings, names[i].starts_a_word))
+            return is_variable && names[i].secrecy == SECRET_IF_RANDOM ? SECRET_UNLESS_NUMBER
+                                                                       : names[i].secrecy;
     return SECRET_NEVER;
+}
+
+/* --api-key-wandb and --token_hf say last whose the secret is, but --token-type and --secret-dim are none. */
+static enum secrecy judge_name(struct span name) {
+    enum secrecy secrecy = judge_ending(name);
+    struct span stem = name;
+    while (stem.size > 0 && isalnum((unsigned char)stem.start[stem.size - 1]))
+        stem.size--;
+    enum secrecy stem_secrecy = secrecy == SECRET_NEVER ? judge_ending(stem) : SECRET_NEVER;
+    if (stem_secrecy <= SECRET_IF_RANDOM)
+        return secrecy;
+    struct span last = {stem.start + stem.size, name.size - stem.size};
+    if (ends_with_any(last, owners, true))
+        return stem_secrecy;
+    return stem_secrecy == SECRET_ALWAYS ? SECRET_IF_RANDOM : SECRET_NEVER;
 }
 
 /* Whether it has a long run of letters and digits that is no word and no number. */
@@ -129,6 +154,8 @@ static bool is_secret(enum secrecy secrecy, struct span value) {
 static struct span read_value(const char *start, const char *stops) {
     static const char *const schemes[] = {"Bearer ", "Basic ", "Token "};
     const char quote[] = {*start, '\0'};
+    if (text_starts_with(start, "\\\""))
+        return (struct span){start + 2, strcspn(start + 2, "\\")};
     if (*start == '"' || *start == '\'')
         return (struct span){start + 1, strcspn(start + 1, quote)};
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
@@ -143,6 +170,7 @@ static struct span find_named(struct span name, bool is_first) {
     if (secrecy == SECRET_NEVER)
         return (struct span){0};
     const char *sign = name.start + name.size;
+    sign += strspn(sign, "\\");
     sign += *sign == '"' || *sign == '\'';
     const char *next = sign + strspn(sign, " \t");
     struct span value = {0};
@@ -150,7 +178,7 @@ static struct span find_named(struct span name, bool is_first) {
         value = read_value(sign + 1, "");
     else if (*next == '=' || (*next == ':' && next[1] != '/'))
         value = read_value(next + 1 + (*sign == '=' ? 0 : strspn(next + 1, " \t")), SPACE "&,;}\"'");
-    else if (*name.start == '-' && next > sign && *next != '-')
+    else if ((*name.start == '-' || secrecy == SECRET_IF_RANDOM) && next > sign && *next != '-')
         value = read_value(next, SPACE ";\"'");
     return value.start && is_secret(secrecy, value) ? value : (struct span){0};
 }
@@ -215,9 +243,11 @@ char *secrets_mask_text(const char *text, struct strings *secrets) {
     return buffer_take(&out);
 }
 
-/* Besides options, yacs and its kin take a dotted name and then a value. */
-static bool names_the_next_word(struct span word) {
-    return consists_of(word, NAME_CHARACTERS) && (*word.start == '-' || strpbrk(word.start, "._"));
+/* Besides options, yacs and its kin take a dotted name and then a value. A plain word may be mere text. */
+static enum secrecy judge_next_word(struct span word) {
+    enum secrecy secrecy = consists_of(word, NAME_CHARACTERS) ? judge_name(word) : SECRET_NEVER;
+    bool is_name = *word.start == '-' || strpbrk(word.start, "._");
+    return is_name || secrecy == SECRET_NEVER ? secrecy : SECRET_IF_RANDOM;
 }
 
 void secrets_mask_words(char *const *words, struct strings *shown, struct strings *secrets) {
@@ -228,7 +258,7 @@ void secrets_mask_words(char *const *words, struct strings *shown, struct string
         if (is_masked)
             add_secret(secrets, word);
         strings_add_owned(shown, is_masked ? must_copy(SECRET_MASK) : secrets_mask_text(*words, secrets));
-        secrecy = !is_masked && names_the_next_word(word) ? judge_name(word) : SECRET_NEVER;
+        secrecy = is_masked ? SECRET_NEVER : judge_next_word(word);
     }
 }
 
