@@ -132,6 +132,19 @@ def test_head_ends_the_job_quietly(gpurun, program):
     assert not (gpurun.directory / "state").exists()
 
 
+@pytest.mark.parametrize(
+    ("options", "last", "status"), [([], "echo last", 141), ([], "true", 0), (["--tee", 1], "echo last", 0)]
+)
+def test_a_last_line_for_a_reader_that_has_left_is_no_success(gpurun, options, last, status):
+    script = f"echo first; until [ -e go ]; do sleep 0.01; done; {last}"
+    job = gpurun.start("--log-dir", "logs", *options, "sh", "-c", script, stdout=subprocess.PIPE)
+    job.process.stdout.readline()
+    job.process.stdout.close()
+    (gpurun.directory / "go").touch()
+    result = job.finish()
+    assert (result.status, result.report["exit_code"], result.stderr) == (status, status, "")
+
+
 def test_head_on_both_streams_ends_a_python_job_quietly(gpurun):
     gpurun.write("flood.py", "while True: print('y')")
     result = run_pipeline(gpurun, "--nproc 2 flood.py 2>&1 | head -n 1")

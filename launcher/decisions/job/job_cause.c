@@ -98,11 +98,11 @@ void job_run_checks(struct job *job, const struct event *event, struct actions *
     }
 }
 
-static void stop_for_want_of_reader(struct job *job, const struct event *event, struct actions *actions) {
+static struct cause *explain_want_of_reader(const struct job *job, unsigned node) {
     bool has_others = nodes_count(job->plan) > 1;
     AUTO_FREE char *remark = format_alloc(": the reader of the output%s%s has gone", has_others ? " on " : "",
-                                          has_others ? node_host(job->plan, event->node) : "");
-    job_stop_for_cause(job, explain_interruption(SIGPIPE, remark), event->usec, actions);
+                                          has_others ? node_host(job->plan, node) : "");
+    return explain_interruption(SIGPIPE, remark);
 }
 
 /* A rank that wrote to the same file by itself would have died of the error, with this status. */
@@ -119,7 +119,9 @@ void job_on_output_lost(struct job *job, const struct event *event) {
     if (!job_is_stopping(job) || job->cause)
         return;
     job->has_lost_output = true;
-    job_replace_cause(job, explain_lost_output(job, event->node, event->text));
+    job_replace_cause(job, job->nodes[event->node].is_output_closed
+                               ? explain_want_of_reader(job, event->node)
+                               : explain_lost_output(job, event->node, event->text));
 }
 
 void job_on_rank_exited(struct job *job, const struct event *event, struct actions *actions) {
@@ -139,7 +141,7 @@ void job_on_rank_exited(struct job *job, const struct event *event, struct actio
         return;
     }
     if (has_broken_pipe && job->nodes[event->node].is_output_closed) {
-        stop_for_want_of_reader(job, event, actions);
+        job_stop_for_cause(job, explain_want_of_reader(job, event->node), event->usec, actions);
         return;
     }
     job->has_failed_rank = true;

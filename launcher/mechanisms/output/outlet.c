@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -13,6 +14,10 @@ bool outlet_is_file(const struct outlet *outlet) {
     return !outlet->is_terminal && !S_ISFIFO(outlet->status.st_mode) && !S_ISSOCK(outlet->status.st_mode);
 }
 
+bool outlet_has_reader(const struct outlet *outlet) {
+    return !outlet_is_file(outlet) && poll(&(struct pollfd){.fd = outlet->fd}, 1, 0) == 0;
+}
+
 bool outlet_is_lossy(const struct outlet *outlet) {
     bool is_null = S_ISCHR(outlet->status.st_mode) && outlet->status.st_rdev == makedev(1, 3);
     return is_null || outlet->has_dropped || outlet->state.error != 0;
@@ -20,7 +25,7 @@ bool outlet_is_lossy(const struct outlet *outlet) {
 
 static void emit(void *context, const char *bytes, size_t size) {
     struct outlet *outlet = context;
-    bool is_only_copy = outlet->has_only_copy && !outlet->is_saying && outlet_is_file(outlet);
+    bool is_only_copy = outlet->has_only_copy && !outlet->is_saying && !outlet->is_terminal;
     if (!is_only_copy && outlet->state.error != 0 && outlet->state.is_full)
         outlet->has_dropped |= !outlet->is_saying;
     else

@@ -36,6 +36,8 @@ void outlets_review(struct outlets *outlets, struct outlet *outlet);
 /* Whether it is a file, which can fill up, and not a pipe, socket or terminal, whose reader can only leave.
  */
 bool outlet_is_file(const struct outlet *outlet);
+/* Whether it is none, and its reader is still there. */
+bool outlet_has_reader(const struct outlet *outlet);
 /* Whether what goes there is thrown away, or has been at some time. */
 bool outlet_is_lossy(const struct outlet *outlet);
 /* gpurun's own words. */

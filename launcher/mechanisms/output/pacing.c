@@ -27,7 +27,7 @@ static char *explain(const char *destination, const char *reason) {
 
 char *tap_explain_loss(struct tap *tap) {
     struct writer_state file = log_file_review(&tap->file), outlet = only_outlet_state(tap);
-    if (refuses_only_copy(outlet))
+    if (outlet.error != 0 && outlet.owes_only_copy)
         return explain(tap->outlet->name, strerror(outlet.error));
     bool is_file_short = tap->file.has_gap || (file.error != 0 && file.unwritten_bytes > 0);
     bool is_outlet_short = tap->outlet && outlet_is_file(tap->outlet) &&
@@ -69,7 +69,7 @@ struct pace tap_pace(struct tap *tap) {
 }
 
 bool tap_is_settled(struct tap *tap) {
-    if (tap->outlet && outlet_is_file(tap->outlet) && !writer_is_idle(tap->outlet->writer))
+    if (tap->outlet && !writer_is_idle(tap->outlet->writer) && !outlet_has_reader(tap->outlet))
         return false;
     bool needs_file = log_file_review(&tap->file).owes_only_copy ||
                       (tap->file.writer && tap->outlet && writer_review(tap->outlet->writer).error != 0);

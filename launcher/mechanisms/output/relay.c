@@ -338,7 +338,7 @@ bool relay_finish_output(struct relay *relay) {
         if (!tap_is_settled(tap_at(relay, i)))
             return false;
     for (unsigned i = 0; i < relay->outlets.count; i++)
-        outlets_review(&relay->outlets, &relay->outlets.items[i]);
+        review_outlet(relay, &relay->outlets.items[i]);
     for (unsigned i = 0; !relay->loss && i < count_taps(relay); i++)
         relay->loss = tap_explain_loss(tap_at(relay, i));
     return true;
