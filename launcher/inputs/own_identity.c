@@ -39,15 +39,50 @@ static void add_script(json_t *identity, const struct plan *plan, const char *pa
     add(identity, "content", text_starts_with(start, "#!") ? strchrnul(start, '\n') : start);
 }
 
+static bool names_module(char *const *word) {
+    return text_equal(*word, "-m") && word[1] && text_starts_with(path_name(word[-1]), "python");
+}
+
+static bool names_script(const char *word) {
+    return text_ends_with(word, ".py") || text_ends_with(word, ".sh");
+}
+
+/* The text after -c stands for the scripts and modules that it names, or else for itself. */
+static void add_inline_text(json_t *identity, const struct plan *plan, const char *text) {
+    AUTO_STRINGS words = {0};
+    AUTO_BUFFER names = {0};
+    strings_split(&words, text, ' ');
+    for (size_t i = 0; i < words.count; i++) {
+        if (i > 0 && names_module(&words.items[i]))
+            buffer_printf(&names, "%s ", words.items[i + 1]);
+        else if (names_script(words.items[i]))
+            buffer_printf(&names, "%s ", path_name(words.items[i]));
+    }
+    add(identity, "place", names.size > 0 ? names.data : text);
+    /* Nodes that are numbered by hand are often given their own arguments too. */
+    if (names.size == 0 && plan->meeting.kind == MEETING_STATIC)
+        add(identity, "name", "-c");
+}
+
+static bool names_inline_text(char *const *word) {
+    const char *program = path_name(word[-1]);
+    return (text_equal(*word, "-c") || text_equal(*word, "-lc")) && word[1] &&
+           (text_starts_with(program, "python") || (text_ends_with(program, "sh") && !names_script(program)));
+}
+
 /* An executable such as python, bash or env stands for the script or module that it is given. */
 static void add_executable(json_t *identity, const struct plan *plan) {
     char *const *command = plan->settings->command;
     for (char *const *word = command + 1; *word; word++) {
-        if (text_equal(*word, "-m") && word[1] && text_starts_with(path_name(word[-1]), "python")) {
+        if (names_inline_text(word)) {
+            add_inline_text(identity, plan, word[1]);
+            return;
+        }
+        if (names_module(word)) {
             add(identity, "place", word[1]);
             return;
         }
-        if ((text_ends_with(*word, ".py") || text_ends_with(*word, ".sh")) && is_regular_file(*word)) {
+        if (names_script(*word) && is_regular_file(*word)) {
             add_script(identity, plan, *word);
             return;
         }

@@ -89,10 +89,20 @@ def test_another_program_cannot_take_a_node_rank_or_spoil_the_start(gpurun, node
         assert other.finish().stdout == ""
 
 
-def test_another_program_runs_once_the_port_is_free(gpurun, nodes):
-    first = gpurun.start(*c10d(nodes, "1:2"), gpurun.write("a/train.sh", HOLDS, executable=True))
+@pytest.mark.parametrize(
+    ("own", "foreign"),
+    [
+        (["a/train.sh"], ["b/train.sh"]),
+        (["sh", "-c", "exec a/train.sh"], ["sh", "-c", "exec b/tune.sh"]),
+        (["sh", "-c", HOLDS], ["sh", "-c", FAILS]),
+    ],
+)
+def test_another_program_runs_once_the_port_is_free(gpurun, nodes, own, foreign):
+    for name, text in [("a/train.sh", HOLDS), ("b/train.sh", FAILS), ("b/tune.sh", FAILS)]:
+        gpurun.write(name, text, executable=True)
+    first = gpurun.start(*c10d(nodes, "1:2"), *own)
     first.wait_for("up 0 of 1")
-    second = gpurun.start(*c10d(nodes, "1:2"), gpurun.write("b/train.sh", FAILS, executable=True))
+    second = gpurun.start(*c10d(nodes, "1:2"), *foreign)
     first.wait_for("it runs another program")
     assert release(gpurun, first)[0].stdout == "up 0 of 1\n"
     assert (second.finish().status, second.stdout) == (7, "ran\n")
