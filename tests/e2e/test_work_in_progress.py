@@ -124,6 +124,12 @@ def test_a_leftover_that_appends_a_few_bytes_at_a_time_is_waited_for(gpurun, sta
     assert (result.status, result.stdout) == (status, "saved\n")
 
 
+def test_a_job_may_end_in_a_pause_of_its_upload(gpurun):
+    upload = "head -c 100000 /dev/zero >part; touch saving; sleep 3.5; echo saved"
+    result = gpurun.run("sh", "-c", f"({upload}) & {AWAIT_SAVE}")
+    assert (result.status, result.stdout, ended(result)) == (0, "saved\n", [])
+
+
 @pytest.mark.parametrize("signo", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.usefixtures("sink")
 def test_a_signal_cuts_the_wait_short_and_the_job_is_no_success(gpurun, signo):
@@ -213,6 +219,12 @@ TRAINER = """
     os.kill(worker, signal.SIGKILL)
     os.wait()
 """
+LAUNCHER = """
+    import signal, subprocess, sys
+    signal.signal(signal.SIGTERM, lambda *_: exec(sys.argv[1]))
+    child = subprocess.Popen(sys.argv[2:])
+    child.wait()
+"""
 
 
 @pytest.mark.parametrize(
@@ -225,16 +237,34 @@ TRAINER = """
         "{} & trap 'kill -TERM $!' TERM; wait; wait",
         "{} & trap 'kill -TERM $!; exit' TERM; wait",
         "{} & trap : TERM; wait; wait",
+        "exec timeout 1000 {}",
+        "timeout 1000 {}; true",
+        "trap : TERM; timeout 1000 {}; true",
+        f"exec {PYTHON} launch.py pass {{}}",
+        f"exec {PYTHON} launch.py 'child.terminate()' {{}}",
         "trap : TERM; sh -c '{} & trap \"kill -TERM $!\" TERM; wait; wait'; true",
     ],
 )
 def test_sigterm_reaches_the_python_behind_a_wrapper_once(gpurun, wrapper):
+    gpurun.write("launch.py", LAUNCHER)
     command = f"{PYTHON} {gpurun.write('train.py', TRAINER)}"
     job = gpurun.start("--grace", 1000, "bash", "-c", wrapper.format(command))
     job.wait_for("ready")
     job.process.terminate()
     result = job.finish()
     assert (result.status, result.stdout) == (143, "ready\nSIGTERM worker lives\n")
+
+
+@pytest.mark.usefixtures("sink")
+def test_sigterm_spares_the_copy_that_a_script_is_waiting_for(gpurun):
+    job = gpurun.start(
+        gpurun.write("launch.py", LAUNCHER), "print('got it')", sys.executable, "save.py", "file"
+    )
+    wait_until((gpurun.directory / "saving").exists)
+    job.process.terminate()
+    job.wait_for("got it")
+    (gpurun.directory / "finish").touch()
+    assert job.finish().stdout == "got it\nsaved\n"
 
 
 @pytest.mark.parametrize("wrapper", ["exec {}", "{}; true"])

@@ -20,7 +20,7 @@ struct habit {
     uint64_t read_bytes;
     uint64_t closed_upload_bytes;
     uint64_t cpu_usec;
-    bool is_server, is_internal, is_flushing;
+    bool is_server, is_internal, is_flushing, is_late;
     /* For how many seconds that keeps off SIGKILL, and SIGTERM to a leftover. */
     unsigned kill_seconds, leftover_seconds;
 };
@@ -47,6 +47,7 @@ static void take(struct activity *activity, const struct habit *habit, uint64_t 
                                 .cpu_usec = count * habit->cpu_usec,
                                 .is_server = habit->is_server,
                                 .is_flushing = habit->is_flushing,
+                                .is_late = habit->is_late,
                                 .flows = flows,
                                 .flow_count = 2};
     activity_take(activity, &sample, USEC_PER_SEC / 4);
@@ -64,6 +65,7 @@ TEST(test_saves_count_for_ever_and_lesser_signs_for_a_while) {
          .leftover_seconds = FOR_EVER},
         {"fsync", .is_flushing = true, .kill_seconds = 609, .leftover_seconds = 609},
         {"log", .file_bytes = KIB, .kill_seconds = 49, .leftover_seconds = 49},
+        {"slow upload", .file_bytes = KIB, .is_late = true, .kill_seconds = 49, .leftover_seconds = 599},
         {"log on large pages", .reopened_bytes = 80, .stored_bytes = 2 * MIB, .kill_seconds = 49,
          .leftover_seconds = 49},
         {"daemon's log", .file_bytes = KIB, .cpu_usec = 200000, .is_server = true, .kill_seconds = 49},
@@ -87,7 +89,7 @@ TEST(test_saves_count_for_ever_and_lesser_signs_for_a_while) {
             take(activity, habit, count);
             if (activity_find_writer(activity).kind != WORK_NONE)
                 kill_seconds = count / 4;
-            if (activity_find_leftover_work(activity).kind != WORK_NONE)
+            if (activity_find_leftover_work(activity, true).kind != WORK_NONE)
                 leftover_seconds = count / 4;
         }
         activity_free(activity);
@@ -137,10 +139,22 @@ TEST(test_one_sample_shows_a_child_that_may_be_saving) {
     }
 }
 
+TEST(test_one_sample_shows_a_save_that_may_be_between_two_files) {
+    struct activity *activity = activity_new();
+    const struct habit habit = {.reopened_bytes = MIB, .stored_bytes = MIB};
+    take(activity, &habit, 1);
+    assert_true(activity_is_saving(activity, PID));
+    take(activity, &habit, 1);
+    take(activity, &habit, 1);
+    assert_false(activity_is_saving(activity, PID));
+    activity_free(activity);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_saves_count_for_ever_and_lesser_signs_for_a_while),
         cmocka_unit_test(test_a_save_may_pause_for_ten_seconds),
+        cmocka_unit_test(test_one_sample_shows_a_save_that_may_be_between_two_files),
         cmocka_unit_test(test_one_sample_shows_a_child_that_may_be_saving),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

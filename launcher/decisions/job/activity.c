@@ -24,8 +24,12 @@
 #define LIKELY_SAVING_USEC (2 * USEC_PER_SEC)
 #define MAYBE_SAVING_USEC (400 * USEC_PER_MSEC)
 
+/* A process that has stored this much in its life may be between two files of a save. */
+#define STORED_BYTES (4 * BULK_BYTES)
+
 /* How long after the first sample, or the last bytes in bulk, lesser signs count. */
 #define TRICKLE_MAX_USEC (50 * USEC_PER_SEC)
+#define LATE_TRICKLE_MAX_USEC (600 * USEC_PER_SEC)
 #define FLUSH_MAX_USEC (600 * USEC_PER_SEC)
 
 struct record {
@@ -33,7 +37,8 @@ struct record {
     uint64_t saving_until_usec;
     uint64_t writing_until_usec;
     uint64_t may_send_until_usec;
-    unsigned sign_count; /* The samples in which it has shown any work. */
+    unsigned sign_count;         /* The samples in which it has shown any work. */
+    uint64_t pausing_until_usec; /* For what it wrote or sent before the first sample. */
     bool is_computing;
     struct work work;
 };
@@ -130,14 +135,26 @@ static uint64_t bulk_bytes(const struct process_sample *process, const struct ch
     return change->file_bytes + one_way_bytes(process, change->sent_bytes, change->received_bytes);
 }
 
+static uint64_t guess_pause_usec(const struct process_sample *process) {
+    uint64_t bytes = process->written_bytes;
+    for (size_t i = 0; i < process->flow_count; i++)
+        bytes += process->flows[i].is_connection ? process->flows[i].out_bytes : 0;
+    if (!process->is_late || bytes == 0)
+        return 0;
+    return bytes >= BULK_BYTES ? SAVING_USEC : TRICKLE_USEC;
+}
+
 static struct record guess(const struct process_sample *process) {
     struct process_sample before = *process;
     before.flow_count = 0;
     struct change change = compare(&before, process);
     bool is_likely = bulk_bytes(process, &change) >= BULK_BYTES;
-    return (struct record){.saving_until_usec = is_likely               ? LIKELY_SAVING_USEC
-                                                : change.has_large_file ? MAYBE_SAVING_USEC
-                                                                        : 0,
+    bool is_possible = change.has_large_file ||
+                       (process->stored_bytes >= STORED_BYTES && process->written_bytes >= STORED_BYTES);
+    return (struct record){.saving_until_usec = is_likely     ? LIKELY_SAVING_USEC
+                                                : is_possible ? MAYBE_SAVING_USEC
+                                                              : 0,
+                           .pausing_until_usec = guess_pause_usec(process),
                            .work = describe(process, &change)};
 }
 
@@ -235,12 +252,12 @@ static bool is_saving(const struct activity *activity, const struct record *reco
     return record->saving_until_usec > activity->now_usec;
 }
 
-static bool counts_lesser_signs(const struct activity *activity) {
-    return activity->now_usec < activity->bulk_usec + TRICKLE_MAX_USEC;
+static bool counts_lesser_signs(const struct activity *activity, bool is_late) {
+    return activity->now_usec < activity->bulk_usec + (is_late ? LATE_TRICKLE_MAX_USEC : TRICKLE_MAX_USEC);
 }
 
-static bool is_trickling(const struct activity *activity, const struct record *record) {
-    return record->writing_until_usec > activity->now_usec && counts_lesser_signs(activity);
+static bool is_trickling(const struct activity *activity, const struct record *record, bool is_late) {
+    return record->writing_until_usec > activity->now_usec && counts_lesser_signs(activity, is_late);
 }
 
 bool activity_is_saving(const struct activity *activity, int pid) {
@@ -260,28 +277,32 @@ bool activity_is_saving(const struct activity *activity, int pid) {
 
 bool activity_is_writing(const struct activity *activity, int pid) {
     const struct record *record = record_of(activity, pid);
-    return record && (is_saving(activity, record) || is_trickling(activity, record));
+    return record && (is_saving(activity, record) || is_trickling(activity, record, false));
 }
 
-static struct work work_of(const struct activity *activity, size_t index, bool is_for_leftovers) {
+static struct work work_of(const struct activity *activity, size_t index, bool is_for_leftovers,
+                           bool is_patient) {
     const struct process_sample *process = &activity->sample.processes[index];
     const struct record *record = &activity->records[index];
-    bool is_daemon = is_for_leftovers && process->is_server;
-    if (is_saving(activity, record) || (!is_daemon && is_trickling(activity, record)))
+    bool is_daemon = is_for_leftovers && process->is_server, is_late = is_for_leftovers && process->is_late;
+    bool may_pause = is_patient && record->pausing_until_usec > activity->now_usec;
+    if (is_saving(activity, record) || (!is_daemon && (may_pause || is_trickling(activity, record, is_late))))
         return record->work;
     struct work work = {.kind = WORK_NONE, .pid = process->pid, .fd = -1};
-    if (is_for_leftovers && !is_daemon && counts_lesser_signs(activity))
-        work.kind = record->may_send_until_usec > activity->now_usec ? WORK_SENDING
-                    : record->is_computing                           ? WORK_COMPUTING
-                                                                     : WORK_NONE;
+    if (!is_for_leftovers || is_daemon)
+        return work;
+    if (record->may_send_until_usec > activity->now_usec && counts_lesser_signs(activity, is_late))
+        work.kind = WORK_SENDING;
+    else if (record->is_computing && counts_lesser_signs(activity, false))
+        work.kind = WORK_COMPUTING;
     return work;
 }
 
-static struct work find_work(const struct activity *activity, bool is_for_leftovers) {
+static struct work find_work(const struct activity *activity, bool is_for_leftovers, bool is_patient) {
     struct work found = {.kind = WORK_NONE};
     unsigned found_weight = 0;
     for (size_t i = 0; i < activity->sample.count; i++) {
-        struct work work = work_of(activity, i, is_for_leftovers);
+        struct work work = work_of(activity, i, is_for_leftovers, is_patient);
         work.is_lasting = activity->records[i].sign_count > 1;
         unsigned weight = 1U + (work.kind != WORK_COMPUTING) + is_saving(activity, &activity->records[i]) +
                           3U * work.is_lasting;
@@ -294,11 +315,11 @@ static struct work find_work(const struct activity *activity, bool is_for_leftov
 }
 
 struct work activity_find_writer(const struct activity *activity) {
-    return find_work(activity, false);
+    return find_work(activity, false, false);
 }
 
-struct work activity_find_leftover_work(const struct activity *activity) {
-    return find_work(activity, true);
+struct work activity_find_leftover_work(const struct activity *activity, bool is_patient) {
+    return find_work(activity, true, is_patient);
 }
 
 uint64_t activity_quiet_usec(const struct activity *activity) {

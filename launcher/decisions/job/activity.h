@@ -31,6 +31,9 @@ struct process_sample {
     uint64_t cpu_usec;
     bool is_flushing; /* It waits in fsync() or close(). */
     bool is_server;   /* It listens on a port, as ranks and daemons do. */
+    /* The rank or orphan that it belongs to began near the attempt's end, as an upload does and a monitor
+     * does not. */
+    bool is_late;
     struct flow *flows;
     size_t flow_count;
 };
@@ -73,8 +76,9 @@ bool activity_is_writing(const struct activity *activity, int pid);
 /* The weightiest work that keeps SIGKILL off. */
 struct work activity_find_writer(const struct activity *activity);
 /* The weightiest work that keeps SIGTERM off what ranks have left behind in good order. Computing counts
- * here, since an upload may first have to load or compress, and a daemon counts only while it is saving. */
-struct work activity_find_leftover_work(const struct activity *activity);
+ * here, since an upload may first have to load or compress, and a daemon counts only while it is saving.
+ * `is_patient` also allows for a pause that began before the first sample. */
+struct work activity_find_leftover_work(const struct activity *activity, bool is_patient);
 /* For how long there has been no such work. */
 uint64_t activity_quiet_usec(const struct activity *activity);
 /* Takes NULL. */

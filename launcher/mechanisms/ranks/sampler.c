@@ -61,7 +61,7 @@ static void add_flow(struct process_sample *process, int fd) {
     process->flows[process->flow_count++] = flow;
 }
 
-static void add_process(struct node_sample *sample, int pid) {
+static void add_process(struct node_sample *sample, int pid, uint64_t late_ticks) {
     struct process_status status;
     if (!process_read_status(pid, &status))
         return;
@@ -76,15 +76,17 @@ static void add_process(struct node_sample *sample, int pid) {
                                        .stored_bytes = process_field(io, "\nwrite_bytes:", 10),
                                        .read_bytes = process_field(io, "rchar:", 10),
                                        .cpu_usec = read_cpu_usec(pid),
+                                       .is_late = status.start_ticks >= late_ticks,
                                        .flows = must_alloc(fds.count + 1, sizeof *process->flows)};
     for (size_t i = 0; i < fds.count; i++)
         add_flow(process, (int)fds.items[i]);
 }
 
-static void add_children(struct node_sample *sample, const struct ranks *children, struct ranks *seen) {
+static void add_children(struct node_sample *sample, const struct ranks *children, uint64_t late_ticks,
+                         struct ranks *seen) {
     for (size_t i = 0; i < children->count; i++) {
         if (!companions_include((int)children->items[i]) && !ranks_contain(seen, children->items[i]))
-            add_process(sample, (int)children->items[i]);
+            add_process(sample, (int)children->items[i], late_ticks);
         ranks_add(seen, children->items[i]);
     }
 }
@@ -124,16 +126,16 @@ static void add_traffic(struct node_sample *sample) {
         count_traffic(&sample->processes[i], &sockets, &port_pairs);
 }
 
-void sample_node(const struct relay *relay, bool is_first, struct node_sample *ret) {
+void sample_node(const struct relay *relay, bool is_first, uint64_t late_ticks, struct node_sample *ret) {
     ret->printed_before_bytes = relay_count_output(relay);
     AUTO_RANKS seen = {0};
     AUTO_RANKS own = {0};
     processes_find_children(&own);
-    add_children(ret, &own, &seen);
+    add_children(ret, &own, late_ticks, &seen);
     for (size_t i = 0; i < ret->count; i++) {
         AUTO_RANKS children = {0};
         process_find_children(ret->processes[i].pid, &children);
-        add_children(ret, &children, &seen);
+        add_children(ret, &children, ret->processes[i].is_late ? 0 : UINT64_MAX, &seen);
     }
     for (size_t i = 0; i < ret->count && !is_first; i++)
         ret->processes[i].is_flushing = is_flushing(ret->processes[i].pid);

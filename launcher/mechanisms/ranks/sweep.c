@@ -109,10 +109,15 @@ void sweep_withhold_from_group(struct sweep *sweep, int group) {
     sweep->ending.terminated_group = group;
 }
 
+/* Only the end of a success is in no hurry. */
+static struct work find_leftover_work(const struct ending *ending, const struct activity *activity) {
+    return activity_find_leftover_work(activity, !ending->has_failed_rank && !ending->has_stopped_ranks);
+}
+
 static struct work on_sample(void *context, const struct activity *activity) {
     struct sweep *sweep = context;
     review_put_off(sweep, 0);
-    return sweep->ending.awaits_leftovers ? activity_find_leftover_work(activity)
+    return sweep->ending.awaits_leftovers ? find_leftover_work(&sweep->ending, activity)
                                           : activity_find_writer(activity);
 }
 
@@ -160,7 +165,7 @@ static bool must_wait(struct sweep *sweep, const struct ranks *leftovers, enum p
         uint64_t quiet_usec = ending->has_failed_rank ? LINGER_USEC : QUIET_USEC;
         return activity_quiet_usec(activity) < quiet_usec ||
                clock_now_usec() < ending->begun_usec + quiet_usec ||
-               activity_find_leftover_work(activity).kind != WORK_NONE;
+               find_leftover_work(ending, activity).kind != WORK_NONE;
     }
     for (size_t i = 0; i < leftovers->count; i++)
         if (activity_is_saving(activity, (int)leftovers->items[i]))

@@ -1,6 +1,7 @@
 #include "launcher/mechanisms/ranks/work_watch.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "launcher/mechanisms/ranks/processes.h"
 #include "launcher/mechanisms/ranks/sampler.h"
@@ -8,23 +9,34 @@
 
 #define SAMPLE_USEC (250 * USEC_PER_MSEC)
 #define SAMPLES_PER_EVENT 4
+#define LATE_MIN_SECONDS 2
 
 struct work_watch {
     const struct relay *relay;
     struct work_handlers handlers;
     struct event_sink sink;
     sd_event_source *timer;
-    struct activity *activity; /* NULL before the first sample. */
+    struct activity *activity;        /* NULL before the first sample. */
+    uint64_t start_ticks, late_ticks; /* Of the attempt, and of its last part. */
     int closings_fd;
     unsigned sample_count;
     bool is_started;
     bool is_suspended;
 };
 
+/* The second half of the attempt, or all of a very short one. */
+static uint64_t find_late_ticks(uint64_t start_ticks) {
+    uint64_t length = process_ticks_now() - start_ticks;
+    return length <= LATE_MIN_SECONDS * (uint64_t)sysconf(_SC_CLK_TCK) ? start_ticks
+                                                                       : start_ticks + length / 2;
+}
+
 /* Time is counted in samples, so a pause of this process makes nobody look idle. */
 static void take_sample(struct work_watch *watch) {
     struct node_sample sample = {0};
-    sample_node(watch->relay, !watch->activity, &sample);
+    if (!watch->activity)
+        watch->late_ticks = find_late_ticks(watch->start_ticks);
+    sample_node(watch->relay, !watch->activity, watch->late_ticks, &sample);
     if (watch->activity) {
         sample.closed_upload_bytes = tcp_closings_count_uploads(watch->closings_fd);
     } else {
@@ -89,6 +101,7 @@ void work_watch_suspend(struct work_watch *watch, bool is_suspended) {
 void work_watch_reset(struct work_watch *watch) {
     activity_free(take_pointer(&watch->activity));
     close_fd(&watch->closings_fd);
+    watch->start_ticks = process_ticks_now();
     watch->sample_count = 0;
     watch->is_started = false;
     loop_arm_timer(watch->timer, USEC_NEVER);

@@ -25,6 +25,7 @@ const struct activity *work_watch_look(struct work_watch *watch);
 bool work_watch_is_writing(const struct work_watch *watch, int pid);
 /* Processes that Ctrl-Z has stopped only look idle. */
 void work_watch_suspend(struct work_watch *watch, bool is_suspended);
+/* Before each attempt, and after it. */
 void work_watch_reset(struct work_watch *watch);
 /* Takes NULL. */
 void work_watch_free(struct work_watch *watch);

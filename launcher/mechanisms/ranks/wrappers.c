@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/queue.h>
+#include <sys/syscall.h>
 
 #include "common/files.h"
 #include "common/text.h"
@@ -21,12 +22,14 @@ struct target {
     unsigned depth; /* 0 for the wrapper itself. */
     bool may_forward;
     bool is_paused;
+    bool is_passed_over;
 };
 
 /* One signal on its way down one tree. */
 struct descent {
     LIST_ENTRY(descent) link;
     int signo;
+    bool is_stop;
     struct target *targets;
     size_t count;
     unsigned depth; /* The next to get the signal. */
@@ -47,32 +50,71 @@ static bool is_shell(const char *program) {
     return false;
 }
 
+/* It would pass a signal on twice: to its child, and to the whole group with the DataLoader's workers. */
+static bool is_timeout(const char *program) {
+    return text_equal(program, "timeout");
+}
+
 static char *program_of(int pid) {
     AUTO_FREE char *path = process_read_link(pid, "exe");
     return must_copy(path_name(path));
 }
 
-/* Adds the process if it is Python, handles the signal, or is a shell with such a process below it. Like
- * torchrun's signal, this stays within the rank's process group. Returns whether anything was added. */
-static bool add_targets(struct descent *descent, int pid, int group, unsigned depth, bool is_below_trap) {
+static bool is_python(const char *program) {
+    return text_starts_with(program, "python");
+}
+
+/* The one child that the process is waiting for, as in subprocess.run() and os.system(); or 0. */
+static int find_awaited_child(int pid) {
+    AUTO_FREE char *text = process_read(pid, "syscall");
+    char *arguments = NULL;
+    int child = strtol(text, &arguments, 10) == SYS_wait4 ? (int)strtoull(arguments, NULL, 16) : 0;
+    return child > 0 ? child : 0;
+}
+
+/* Where in a rank's tree a process is. */
+struct place {
+    int group; /* Its parent's, or 0 for the rank. */
+    unsigned depth;
+    bool is_below_trap;
+    bool is_below_program; /* It may then be a step of a save, and not the script. */
+};
+
+/* Adds the process if it is Python, handles the signal, or is a wrapper with such a process below it. Below a
+ * program, only a Python with a handler counts. Returns whether anything was added. */
+static bool add_targets(struct descent *descent, int pid, struct place place) {
     struct process_status status;
-    if (depth > DEPTH_MAX || !process_read_status(pid, &status) || (depth > 0 && status.group != group))
+    if (place.depth > DEPTH_MAX || !process_read_status(pid, &status))
         return false;
     AUTO_FREE char *program = program_of(pid);
-    bool is_wrapper = is_shell(program), handles = signal_mask_has(status.handled_signals, descent->signo);
-    bool is_program = !is_wrapper && (handles || text_starts_with(program, "python"));
+    /* Like torchrun's signal, this stays within the rank's group, but for the one that `timeout` makes. */
+    if (place.group != 0 && status.group != place.group && !is_timeout(program))
+        return false;
+    bool wraps = is_shell(program) || is_timeout(program);
+    bool handles = !is_timeout(program) && signal_mask_has(status.handled_signals, descent->signo);
+    bool is_program =
+        !wraps && (place.is_below_program ? handles && is_python(program) : handles || is_python(program));
     AUTO_RANKS children = {0};
-    if (!is_program)
+    int awaited = is_program && descent->is_stop ? find_awaited_child(pid) : 0;
+    if (awaited > 0)
+        ranks_add(&children, (unsigned)awaited);
+    else if (!is_program)
         process_find_children(pid, &children);
+    struct place below = {status.group, place.depth + 1, place.is_below_trap || handles,
+                          place.is_below_program || is_program};
     bool has_targets = false;
     for (size_t i = 0; i < children.count; i++)
-        has_targets |=
-            add_targets(descent, (int)children.items[i], status.group, depth + 1, is_below_trap || handles);
-    if (depth > 0 && !is_program && !(is_wrapper && (handles || has_targets)))
+        has_targets |= add_targets(descent, (int)children.items[i], below);
+    bool is_needed = has_targets || (handles && !place.is_below_program);
+    if (place.depth > 0 && !is_program && !(wraps && is_needed))
         return has_targets;
     descent->targets = must_resize(descent->targets, descent->count + 1, sizeof *descent->targets);
-    descent->targets[descent->count++] = (struct target){
-        .pid = pid, .depth = depth, .may_forward = handles && has_targets, .is_paused = is_below_trap};
+    bool is_passed_over = is_timeout(program) && has_targets;
+    descent->targets[descent->count++] = (struct target){.pid = pid,
+                                                         .depth = place.depth,
+                                                         .may_forward = handles && has_targets,
+                                                         .is_paused = place.is_below_trap && !is_passed_over,
+                                                         .is_passed_over = is_passed_over};
     return true;
 }
 
@@ -114,7 +156,7 @@ static bool advance(struct descent *descent) {
              target++) {
             if (target->depth != descent->depth)
                 continue;
-            if (!target->is_paused || !has_signal_pending(target->pid))
+            if (!target->is_passed_over && (!target->is_paused || !has_signal_pending(target->pid)))
                 kill(target->pid, descent->signo);
             kill(target->pid, SIGCONT);
         }
@@ -142,11 +184,10 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
 }
 
 void wrappers_stop(struct wrappers *wrappers, int pid, int signo, struct ranks *reached) {
-    AUTO_FREE char *program = program_of(pid);
     struct descent *descent = must_alloc(1, sizeof *descent);
-    descent->signo = signo;
+    *descent = (struct descent){.signo = signo, .is_stop = true};
     LIST_INSERT_HEAD(&wrappers->descents, descent, link);
-    if (!is_shell(program) || !add_targets(descent, pid, 0, 0, false)) {
+    if (!add_targets(descent, pid, (struct place){0})) {
         kill(pid, signo);
         kill(pid, SIGCONT);
     }
@@ -166,12 +207,12 @@ void wrappers_stop(struct wrappers *wrappers, int pid, int signo, struct ranks *
 void wrappers_notify(int pid, int signo) {
     AUTO_FREE char *program = program_of(pid);
     struct descent descent = {.signo = signo};
-    if (is_shell(program))
-        add_targets(&descent, pid, 0, 0, false);
+    if (is_shell(program) || is_timeout(program))
+        add_targets(&descent, pid, (struct place){0});
     bool is_taken = false;
     for (const struct target *target = descent.targets; target < descent.targets + descent.count; target++) {
         struct process_status status;
-        if (!target->is_paused && process_read_status(target->pid, &status) &&
+        if (!target->is_paused && !target->is_passed_over && process_read_status(target->pid, &status) &&
             signal_mask_has(status.handled_signals, signo))
             is_taken |= kill(target->pid, signo) == 0;
     }

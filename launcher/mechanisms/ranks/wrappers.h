@@ -3,7 +3,7 @@
  * A shell puts its trap off until its command has ended, or passes the signal on, or dies of it, and nothing
  * shows which. So the programs below a shell that catches the signal are stopped for a moment. If the shell
  * passes the signal on meanwhile, it is seen to be pending, and they get no second one. The children of a
- * program, such as DataLoader workers, get nothing. */
+ * program, such as DataLoader workers, get nothing, unless it only waits for a Python that has a handler. */
 #pragma once
 
 #include "common/ranks.h"
