@@ -255,11 +255,16 @@ def test_sigterm_reaches_the_python_behind_a_wrapper_once(gpurun, wrapper):
     assert (result.status, result.stdout) == (143, "ready\nSIGTERM worker lives\n")
 
 
+@pytest.mark.parametrize("start", ["save.save('file')", "os.execlp('sh', 'sh', '-c', sys.argv[1])"])
 @pytest.mark.usefixtures("sink")
-def test_sigterm_spares_the_copy_that_a_script_is_waiting_for(gpurun):
-    job = gpurun.start(
-        gpurun.write("launch.py", LAUNCHER), "print('got it')", sys.executable, "save.py", "file"
-    )
+def test_sigterm_spares_the_save_that_a_script_is_waiting_for(gpurun, start):
+    script = f"""
+        import os, save, signal, sys
+        signal.signal(signal.SIGTERM, lambda *_: print("got it"))
+        child = os.fork()
+        os.waitpid(child, 0) if child else {start}
+    """
+    job = gpurun.start(gpurun.write("train.py", script), f"{PYTHON} save.py file; true")
     wait_until((gpurun.directory / "saving").exists)
     job.process.terminate()
     job.wait_for("got it")

@@ -72,7 +72,7 @@ static bool consists_of(struct span text, const char *characters) {
 static bool ends_with(struct span name, struct span ending, bool starts_a_word) {
     const unsigned char *start = (const unsigned char *)name.start, *at = start + name.size;
     for (size_t left = ending.size; left > 0; left--) {
-        while (at > start && !isalpha(at[-1]) && at[-1] != ending.start[left - 1])
+        while (at > start && !isalpha(at[-1]) && at[-1] != (unsigned char)ending.start[left - 1])
             at--;
         if (at == start || tolower(*--at) != ending.start[left - 1])
             return false;

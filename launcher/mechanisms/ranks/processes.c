@@ -15,6 +15,8 @@
 #include "common/text.h"
 
 #define PROC_FILE_MAX_BYTES ((size_t)16 << 20)
+/* From the kernel's linux/sched.h, which programs do not get. */
+#define PF_FORKNOEXEC 0x40
 
 static unsigned pid_in_path(const char *path) {
     return (unsigned)strtoul(path + strlen("/proc/"), NULL, 10);
@@ -93,6 +95,7 @@ bool process_read_status(int pid, struct process_status *ret) {
     enum {
         PARENT = 4,
         GROUP = 5,
+        FLAGS = 9,
         START = 22,
         BLOCKED = 32,
         CAUGHT = 34
@@ -108,6 +111,7 @@ bool process_read_status(int pid, struct process_status *ret) {
         fields[i] = strtoull(at, &at, 10);
     ret->parent = (int)fields[PARENT];
     ret->group = (int)fields[GROUP];
+    ret->is_fork = fields[FLAGS] & PF_FORKNOEXEC;
     ret->start_ticks = fields[START];
     ret->handled_signals = fields[CAUGHT] | fields[BLOCKED];
     return true;

@@ -15,6 +15,7 @@ struct process_status {
     char state;
     int parent;
     int group;
+    bool is_fork; /* It has not called exec since. */
     uint64_t start_ticks;
     uint64_t handled_signals; /* Those that it catches, or blocks to wait for them. Bit 0 is signal 1. */
 };

@@ -81,7 +81,7 @@ struct place {
 };
 
 /* Adds the process if it is Python, handles the signal, or is a wrapper with such a process below it. Below a
- * program, only a Python with a handler counts. Returns whether anything was added. */
+ * program, only a Python with a handler of its own counts. Returns whether anything was added. */
 static bool add_targets(struct descent *descent, int pid, struct place place) {
     struct process_status status;
     if (place.depth > DEPTH_MAX || !process_read_status(pid, &status))
@@ -92,8 +92,8 @@ static bool add_targets(struct descent *descent, int pid, struct place place) {
         return false;
     bool wraps = is_shell(program) || is_timeout(program);
     bool handles = !is_timeout(program) && signal_mask_has(status.handled_signals, descent->signo);
-    bool is_program =
-        !wraps && (place.is_below_program ? handles && is_python(program) : handles || is_python(program));
+    bool is_script = handles && is_python(program) && !status.is_fork;
+    bool is_program = !wraps && (place.is_below_program ? is_script : handles || is_python(program));
     AUTO_RANKS children = {0};
     int awaited = is_program && descent->is_stop ? find_awaited_child(pid) : 0;
     if (awaited > 0)
