@@ -208,8 +208,8 @@ def test_a_rank_without_a_guard_leaves_the_others_to_pytorch(gpurun):
 
 
 @pytest.mark.parametrize("instead", ["sys.exit()", "dist.barrier()"])
-def test_a_rank_that_never_reaches_the_constructor_is_named(gpurun, instead):
-    result = run(gpurun, QUICK, f"{instead} if RANK == 1 else DDP(nn.Linear(2, 2))", nproc=3)
+def test_a_rank_that_never_reaches_the_constructor_is_named(backend, instead):
+    result = run_on(backend, f"{instead} if RANK == 1 else DDP(nn.Linear(2, 2).to(DEVICE))", nproc=3)
     assert result.verdict and result.verdict[0] == "desync", result.stderr
     assert "rank 1" in result.stderr and "DistributedDataParallel constructor" in result.stderr
 
