@@ -190,12 +190,12 @@ def test_repaired_strides_train_to_the_same_losses(backend):
                 loss.backward()
                 optimizer.step()
                 if RANK == 0:
-                    print(loss.item())
+                    print("loss", loss.item())
         dist.barrier()
     """
     result = run_on(backend, body, "--repair-strides")
     assert result.status == 0, result.stderr
-    losses = [float(line) for line in result.stdout.split()]
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)]
     assert losses == pytest.approx(losses[:4] * 3, rel=1e-5) and len(set(losses[:4])) == 4
     assert "repaired the strides of 2 parameters" in result.stderr
 
