@@ -2,7 +2,9 @@
 
 import os
 import signal
+import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 from harness import wait_until
@@ -33,6 +35,11 @@ def write(gpurun, body):
     return gpurun.write("train.py", PRELUDE + textwrap.dedent(body))
 
 
+def keeper_of(gpurun):
+    (keeper,) = (pid for pid in gpurun.survivors() if status_of(pid, "Name") == "gpurun-store")
+    return keeper
+
+
 def assert_prints(result, *lines):
     assert (result.status, sorted(result.stdout.splitlines())) == (0, sorted(lines)), result.stderr
     assert "gpurun:" not in result.stderr
@@ -58,6 +65,26 @@ def test_the_store_outlives_rank_0(gpurun, options):
 def test_clients_need_no_process_group(gpurun):
     script = write(gpurun, "print(dist.TCPStore(host, port, is_master=False).add('arrived', 1))")
     assert_prints(gpurun.run("--nproc", 2, "--python", QUICK, script), "1", "2")
+
+
+def test_clients_are_served_if_rank_0_never_imports_torch(gpurun):
+    body = """
+        def init_process_group():  # Not torch's.
+            return dist.TCPStore(host, port)
+
+        print(init_process_group().add("arrived", 1))
+    """
+    command = '[ $RANK = 0 ] || exec "$@"'
+    assert_prints(gpurun.run("--nproc", 2, "sh", "-c", command, "sh", QUICK, write(gpurun, body)), "1")
+
+
+def test_a_script_can_say_that_the_launcher_has_the_store(gpurun):
+    body = """
+        os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+        dist.init_process_group("gloo")
+        print(total())
+    """
+    assert_prints(gpurun.run("--nproc", 2, "--python", QUICK, write(gpurun, body)), "2", "2")
 
 
 def test_a_client_on_another_node_is_served_after_rank_0_has_left(gpurun, nodes):
@@ -140,10 +167,69 @@ def test_a_script_can_bind_the_port_itself(gpurun):
             own = dist.TCPStore(host, port, is_master=True)
             del own
             socket.create_server(("", port)).close()
+            os.mkdir("free")
+        while not os.path.exists("free"):
+            time.sleep(0.01)
         dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
         print(total(), dist.TCPStore(host, port, 2, rank == 0).add("late", 0))
     """
     assert_prints(gpurun.run("--nproc", 2, "--python", QUICK, write(gpurun, body)), "2 0", "2 0")
+
+
+def test_a_late_master_gets_the_port_and_a_fresh_store(gpurun):
+    """Its client waits for longer than one that names no world size."""
+    body = """
+        if rank == 0:
+            while not os.path.exists("waiting"):
+                time.sleep(0.01)
+            time.sleep(3)
+            socket.create_server(("", port)).close()
+        else:
+            os.mkdir("waiting")
+        store = dist.TCPStore(host, port, 2, rank == 0)
+        print(store.add("arrived", 1))
+        store.get("done") if rank == 0 else store.set("done", "")
+    """
+    assert_prints(gpurun.run("--nproc", 2, "--python", QUICK, write(gpurun, body)), "1", "2")
+
+
+def test_children_of_a_rank_can_serve_a_store_of_their_own_each_time(gpurun):
+    body = """
+        import multiprocessing
+
+        def child(index):
+            time.sleep(0.3 * (index == 0))
+            store = dist.TCPStore(host, port, 2, index == 0)
+            print(store.add("arrived", 1), flush=True)
+            store.get("done") if index == 0 else store.set("done", "")
+
+        for _ in range(2):
+            children = [multiprocessing.get_context("fork").Process(target=child, args=(i,)) for i in (0, 1)]
+            [each.start() for each in children], [each.join() for each in children]
+    """
+    assert_prints(gpurun.run("--nproc", 1, "--python", QUICK, write(gpurun, body)), "1", "1", "2", "2")
+
+
+def test_the_store_takes_as_many_clients_as_the_script_allows_itself(gpurun):
+    body = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        clients = [dist.TCPStore(host, port, timeout=datetime.timedelta(seconds=30)) for _ in range(80)]
+        print(max(each.add("arrived", 1) for each in clients))
+    """
+    command = 'ulimit -Sn 64; exec "$@"'
+    assert_prints(gpurun.run("--nproc", 1, "sh", "-c", command, "sh", QUICK, write(gpurun, body)), "80")
+
+
+def test_the_keeper_does_not_pass_for_the_script(gpurun):
+    """Wrappers wait for `pgrep -f train.py` to find nothing, and debuggers hold what os.fork returns."""
+    script = write(gpurun, "dist.TCPStore(host, port); print('ready'); input()")
+    script.write_text("import os; os.fork = None\n" + script.read_text())
+    job = gpurun.start("--nproc", 1, "--python", QUICK, script, stdin=subprocess.PIPE)
+    job.wait_for("ready")
+    assert Path(f"/proc/{keeper_of(gpurun)}/cmdline").read_bytes().rstrip(b"\0") == b"gpurun-store"
+    job.process.communicate(b"\n")
+    assert_prints(job.finish(), "ready")
 
 
 def test_each_attempt_has_a_fresh_store_on_the_same_port(gpurun, nodes):
@@ -171,7 +257,7 @@ def test_the_store_serves_a_rank_that_saves_after_a_signal_to_every_process(gpur
     """
     job = gpurun.start("--python", QUICK, write(gpurun, body))
     job.wait_for("ready")
-    (keeper,) = (pid for pid in gpurun.survivors() if status_of(pid, "Name") == "gpurun-store")
+    keeper = keeper_of(gpurun)
     wait_until(lambda: int(status_of(keeper, "SigIgn"), 16) >> signal.SIGTERM - 1 & 1, "its adoption")
     for pid in gpurun.survivors():
         os.kill(pid, signal.SIGTERM)

@@ -6,16 +6,17 @@ import ctypes
 import os
 import signal
 import warnings
+from collections.abc import Callable
 
 _PR_SET_PDEATHSIG = 1
 _POLL_MICROSECONDS = 1000
 
 
-def fork() -> int:
+def fork(call: Callable[[], int] | None = None) -> int:
     """Python from 3.12 on, and JAX, warn of threads at a fork, even of those that stop for it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return os.fork()
+        return (call or os.fork)()
 
 
 def await_adoption(middleman: int, supervisor: int) -> bool:

@@ -5,6 +5,7 @@ Where there is no keeper, or the script has taken the port, each is constructed 
 
 from __future__ import annotations
 
+import datetime
 import functools
 import os
 import socket
@@ -13,13 +14,14 @@ import time
 from types import FrameType
 from typing import Any
 
-from gpurun_guard import communication, core, frames, signals, store_keeper
+from gpurun_guard import communication, core, signals, store_keeper, threads
 
 WHAT = "keeping the store"
 
-_PARAMETERS = ("host_name", "port", "world_size", "is_master")
+_PARAMETERS = ("host_name", "port", "world_size", "is_master", "timeout")
 _RENDEZVOUS = "torch.distributed.rendezvous"
 _PATIENCE_SECONDS = 2.0
+_PATIENCE_FOR_MASTER_SECONDS = 30.0
 _FIRST_PAUSE_SECONDS = 0.002
 # The pause grows with the wait, and so adds at most this share to it.
 _PAUSE_SHARE = 0.1
@@ -44,20 +46,21 @@ def is_jobs_port(port: object) -> bool:
 
 
 def start_keeper() -> None:
-    if _Job.port != 0 and core.settings().rank == 0:
+    """Any rank of the first node may, since rank 0 need not import torch."""
+    if _Job.port != 0 and os.environ.get("GROUP_RANK") == "0":
         store_keeper.start(_Job.port)
 
 
-def _stays_closed(host: str, port: int) -> bool:
+def _stays_closed(host: str, port: int, seconds: float = _PATIENCE_SECONDS) -> bool:
     """Waits a while for the port: torch's own client sleeps for up to a second if it comes too early."""
     if core.settings().world_size > _WORLD_MAX:
         return True
     started = time.monotonic()
-    while (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
+    while (waited := time.monotonic() - started) < seconds:
         try:
             # A name in bytes spares the import of the idna codec.
             address: Any = (os.fsencode(host), port)
-            socket.create_connection(address, _PATIENCE_SECONDS - waited).close()
+            socket.create_connection(address, seconds - waited).close()
             return False
         except ConnectionRefusedError:
             signals.pass_on()
@@ -68,15 +71,24 @@ def _stays_closed(host: str, port: int) -> bool:
     return True
 
 
-def _prepare_client(host: str, caller: FrameType) -> None:
+def _seconds_for_master(given: dict[str, Any]) -> float:
+    """How long a client leaves the port to the script. One that names a world size expects a master."""
+    size, timeout = given.get("world_size"), given.get("timeout")
+    expects_master = isinstance(size, int) and size > 1
+    if core.settings().rank == 0 and (core.active() or not expects_master):
+        return 0
+    seconds = _PATIENCE_FOR_MASTER_SECONDS if expects_master else _PATIENCE_SECONDS
+    return min(seconds, timeout.total_seconds() / 2) if isinstance(timeout, datetime.timedelta) else seconds
+
+
+def _prepare_client(host: str, seconds: float, caller: FrameType) -> None:
     """Rank 0 has the first say, since it may be about to bind the port itself."""
-    if any(frame.f_code.co_name == "init_process_group" for frame in frames.outwards(caller)):
+    if seconds > 0 and threads.c10d_call(caller, ("init_process_group",)):
         _stays_closed(host, _Job.port)
         return
-    is_first = core.settings().rank == 0
-    if not (is_first or _stays_closed(host, _Job.port)) or store_keeper.ask(store_keeper.OPEN):
+    if not _stays_closed(host, _Job.port, seconds) or store_keeper.ask(store_keeper.OPEN):
         return
-    # The keeper is on another node, or rank 0 has yet to import torch.
+    # The keeper is on another node, or no rank there has imported torch yet.
     if host == _Job.host and core.send({"type": "store-wanted"}):
         _stays_closed(host, _Job.port)
 
@@ -92,7 +104,7 @@ def _keeper_serves(given: dict[str, Any], caller: FrameType) -> bool:
         request = store_keeper.OPEN if is_rendezvous else store_keeper.QUERY
         return is_jobs_port(port) and store_keeper.ask(request)
     if is_jobs_port(port):
-        _prepare_client(host, caller)
+        _prepare_client(host, _seconds_for_master(given), caller)
     elif is_rendezvous and core.active():
         _stays_closed(host, port)
     return False

@@ -1,8 +1,9 @@
 """The process that serves torch's store on MASTER_PORT, so that the store does not end with rank 0.
 
-It is a fork of rank 0, made as torch is imported: it then has torch's own server at no cost, and nothing yet
-of a model, a device or a process group. It leaves the port alone until it is asked, since the script may have
-another use for it. The supervisor adopts it, and kills it after the attempt; see store_keeper.h there.
+It is a fork of the first rank on rank 0's node to import torch, made in that import: it then has torch's own
+server at no cost, and nothing yet of a model, a device or a process group. It leaves the port alone until it
+is asked, since the script may have another use for it. The supervisor adopts it, and kills it after the
+attempt; see store_keeper.h there.
 
 A request is a connection with one byte. The answer is YES if the store is open.
 """
@@ -13,13 +14,16 @@ import contextlib
 import gc
 import inspect
 import os
+import posix
 import re
+import resource
 import signal
 import socket
 import sys
 from typing import Any, NoReturn
 
 from gpurun_guard import core, link, orphans, signals
+from gpurun_guard.preload import command
 
 OPEN = b"o"
 QUERY = b"q"
@@ -57,11 +61,14 @@ def ask(request: bytes) -> bool:
     return False
 
 
+def _plain_fork() -> int:
+    """Debuggers such as debugpy wrap os.fork, and hold each child until someone attaches to it."""
+    return orphans.fork(posix.fork)
+
+
 def _let_go_of_rank(requests: Any) -> None:
-    """Whoever waits for the rank's pipes, locks or directory must not wait for this process."""
-    gc.disable()
-    sys.settrace(None)
-    sys.setprofile(None)
+    """Whoever waits for the rank's pipes, locks, directory or command line must not wait for this process."""
+    command.show_title(_NAME.encode())
     os.setpgid(0, 0)
     os.chdir("/")
     # Replaced and not closed, since the script's objects still hold these numbers.
@@ -77,8 +84,12 @@ def _open_store(port: int) -> object:
     tcp_store = store_class()
     # The guard's hook would have this process ask itself.
     tcp_store.__init__ = inspect.unwrap(tcp_store.__init__)
+    # Each client takes a descriptor, and a script that raises its limit does so after the fork.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
-        return tcp_store("localhost", port, is_master=True)
+        return tcp_store("127.0.0.1", port, is_master=True)
     except Exception:
         return None
 
@@ -101,8 +112,11 @@ def _serve(requests: Any, port: int, supervisor: int) -> NoReturn:
 
 def _become_keeper(requests: Any, pid_pipe: int, port: int, supervisor: int) -> NoReturn:
     try:
+        sys.settrace(None)
+        sys.setprofile(None)
+        gc.disable()
         middleman = os.getpid()
-        pid = orphans.fork()
+        pid = _plain_fork()
         if pid != 0:
             os.write(pid_pipe, b"%d" % pid)
             _exit(0)
@@ -131,7 +145,7 @@ def _fork(requests: Any, port: int, supervisor: int) -> int:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        middleman = orphans.fork()
+        middleman = _plain_fork()
         if middleman == 0:
             _become_keeper(requests, writing, port, supervisor)
         with signals.suppress(ChildProcessError):  # The script may ignore SIGCHLD.
@@ -144,7 +158,7 @@ def _fork(requests: Any, port: int, supervisor: int) -> int:
 
 
 def start(port: int) -> None:
-    """Does nothing if an earlier process of the rank has started one."""
+    """Does nothing if another process has started one."""
     supervisor = core.supervisor_pid()
     if supervisor == 0 or not _may_fork():
         return

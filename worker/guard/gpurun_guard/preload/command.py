@@ -89,6 +89,12 @@ def show_variables() -> None:
     _overwrite_end(_ENVIRONMENT_BOUNDS, (text if len(text) <= room else b"").ljust(room, b"\0"))
 
 
+def show_title(title: bytes) -> None:
+    """Replaces all of /proc/PID/cmdline, for a fork that does not run the script."""
+    room = len(_read_own("cmdline"))
+    _overwrite_end(_ARGUMENT_BOUNDS, title[: room - 1].ljust(room, b"\0"))
+
+
 def show_arguments(old: list[bytes], new: list[bytes]) -> None:
     """Changes the script's arguments in place, and in /proc/PID/cmdline if they take the same room."""
     for back in range(-1, -len(old) - 1, -1):
