@@ -97,6 +97,42 @@ def test_a_rank_that_gets_no_error_may_wait_for_a_short_timeout(gpurun):
     assert result.status == 0, result.stderr
 
 
+def test_a_rank_that_gets_no_error_may_wait_for_its_peer_to_leave(gpurun):
+    body = f"""
+        try:
+            DDP({WIDER})
+        except RuntimeError:
+            time.sleep(8 * RANK)
+            print("refused")
+    """
+    result = gpurun.run("--nproc", 2, "--preload", "torch", write(gpurun, body))
+    assert (result.status, result.stdout) == (0, "refused\n" * 2), result.stderr
+
+
+def test_a_deadlock_between_a_handler_and_the_constructor_is_the_mismatch(gpurun):
+    body = f"""
+        try:
+            DDP({WIDER})
+        except RuntimeError:
+            dist.barrier()
+    """
+    result = gpurun.run("--nproc", 2, "--preload", "torch", write(gpurun, body))
+    assert (result.status, result.verdict) == (65, ("layout", [1])), result.stderr
+
+
+def test_a_script_may_catch_a_short_timeout_in_the_constructor(gpurun):
+    body = """
+        import datetime
+        group = dist.new_group(timeout=datetime.timedelta(seconds=3))
+        if RANK == 0:
+            with contextlib.suppress(RuntimeError):
+                DDP(stack(), process_group=group)
+        dist.barrier()
+    """
+    result = gpurun.run("--nproc", 2, "--preload", "torch", write(gpurun, body))
+    assert (result.status, result.stderr) == (0, "")
+
+
 def test_a_later_failure_is_not_blamed_on_an_expected_mismatch(gpurun):
     body = f"""
         with contextlib.suppress(RuntimeError):

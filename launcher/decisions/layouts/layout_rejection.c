@@ -90,10 +90,11 @@ struct cause *layout_rejection_handle(struct layout_rejection *rejection, const 
 }
 
 void layout_rejection_explain(const struct layout_rejection *rejection, struct cause *failure) {
-    bool may_follow = failure->kind == CAUSE_EXCEPTION || failure->kind == CAUSE_EXIT ||
-                      failure->kind == CAUSE_SIGNAL || failure->kind == CAUSE_HANG ||
-                      failure->kind == CAUSE_DESYNC;
-    if (!rejection->has_failed || !may_follow)
+    bool is_hang = failure->kind == CAUSE_HANG || failure->kind == CAUSE_DESYNC;
+    bool is_crash =
+        failure->kind == CAUSE_EXCEPTION || failure->kind == CAUSE_EXIT || failure->kind == CAUSE_SIGNAL;
+    bool follows = rejection->has_failed ? is_hang || is_crash : is_hang && rejection->involved_count > 0;
+    if (!follows)
         return;
     AUTO_CAUSE *other = cause_copy(rejection->cause);
     struct cause mismatch = *other;

@@ -6,9 +6,10 @@
  * the cause.
  *
  *   layout-rejected   To each rank of the group.
- *   layout-rejection  From its guard. "state" is "handling", "over", "failed" if the job fails while the rank
- * is involved, or "stuck". layout-left       To each rank, once the first has left the constructor. PyTorch
- * may raise its error only on some ranks, and the others may be stuck in there for good. */
+ *   layout-rejection  From its guard. "state" is "handling", "over", "stuck", or "failed" if the job fails
+ *                     while the rank is involved.
+ *   layout-left       To each rank, once the first has left the constructor. PyTorch may raise its error
+ *                     only on some ranks, and the others may be stuck in there for good. */
 #pragma once
 
 #include "launcher/decisions/blame/cause.h"

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
-from gpurun_guard import core, layout_check, layout_rejection, layout_table
+from gpurun_guard import core, layout_check, layout_rejection, layout_table, timeouts, world
 from gpurun_guard.weak_table import WeakTable
 
 _PURPOSE = "the DistributedDataParallel constructor"
@@ -38,6 +38,12 @@ def _repair(parameter: Any, stride: list[int]) -> None:
     """The same memory under other strides, so that optimizers and tied modules keep their parameter."""
     data = parameter.data
     parameter.data = data.as_strided(data.shape, stride, data.storage_offset())
+
+
+def _expects_timeout(constructor: FrameType, group: object) -> bool:
+    """The guard's own wait has no timeout, so it must not pass for a deadlock if PyTorch's would end."""
+    judge = timeouts.on_device if world.is_only_on_device(group) else timeouts.on_host
+    return bool(judge(constructor, world.timeout_seconds(group))["may_recover"])
 
 
 def _check(constructor: FrameType, reduced_parameters: list[Any], synchronised: bool) -> None:
@@ -67,7 +73,7 @@ def _check(constructor: FrameType, reduced_parameters: list[Any], synchronised: 
     construction = layout_check.Construction(
         f"ddp {group}", ranks, collective=True, exact_strides=True, torch_check=torch_check
     )
-    waits = core.joined() and len(ranks) > 1
+    waits = core.joined() and len(ranks) > 1 and not _expects_timeout(constructor, ddp.process_group)
     with core.waiting_for(ranks, _PURPOSE) if waits else contextlib.nullcontext():
         repairs = layout_check.check(construction, describe)
     for position, stride in repairs:

@@ -10,7 +10,17 @@ from collections.abc import Iterable, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from gpurun_guard import bytecode, core, crash_fate, crash_report, frames, layout_table, signals, threads
+from gpurun_guard import (
+    bytecode,
+    core,
+    crash_fate,
+    crash_report,
+    frames,
+    layout_table,
+    recorder_settings,
+    threads,
+    world,
+)
 
 _INVOLVED = ("constructing", "handling")
 _PATIENCE_SECONDS = 5.0
@@ -29,13 +39,13 @@ class _Last:
     deadline = math.inf
 
 
-def _short_timeout_seconds(group: Any, parameters: Sequence[Any]) -> float:
-    """0 unless the group has a short one."""
-    with signals.suppress(AttributeError, IndexError, RuntimeError):
-        backend = group._get_backend(parameters[0].device) if hasattr(group, "_get_backend") else group
-        seconds = float(backend.options._timeout.total_seconds())
-        return seconds if seconds <= _SHORT_TIMEOUT_SECONDS else 0
-    return 0
+def _patience_seconds(constructor: FrameType, group: Any) -> float:
+    """gloo raises an error as soon as the peer is gone, and its recorder shows a deadlock before that."""
+    is_watched = world.libraries_of(group) == {"gloo"} and not recorder_settings.why_unrecorded("gloo")
+    if is_watched and crash_fate.could_be_caught(constructor):
+        return math.inf
+    timeout = world.timeout_seconds(group) or 0
+    return _PATIENCE_SECONDS + (timeout if timeout <= _SHORT_TIMEOUT_SECONDS else 0)
 
 
 def _has_handler(constructor: FrameType) -> bool:
@@ -50,7 +60,7 @@ def enter(constructor: FrameType, group: Any, parameters: Sequence[Any]) -> dict
     if _Last.state in _INVOLVED:
         _tell("over")
     _Last.frame_id, _Last.code, _Last.state = id(constructor), constructor.f_code, ""
-    _Last.patience_seconds = _PATIENCE_SECONDS + _short_timeout_seconds(group, parameters)
+    _Last.patience_seconds = _patience_seconds(constructor, group)
     extents = [(tuple(shape), stride or ()) for shape, stride in map(layout_table.extent_of, parameters)]
     return {
         "parameters": len(extents),
