@@ -13,6 +13,7 @@ import time
 
 import pytest
 from harness import GPURUN, PATIENCE, wait_until
+from interpreters import QUICK
 from process_tree import IDLE, assert_nothing_left, children_of, is_stopped, status_of, wait_for_file
 
 CTRL_C, CTRL_Z = "\x03", "\x1a"
@@ -251,6 +252,28 @@ def test_debuggers_get_the_terminal_in_turn(gpurun, bash):
     assert all(named == answers[-1][-1] for named in re.findall(r"rank (\d) has the terminal", screen))
     bash.expect(PROMPT)
     assert bash.status() == 0
+
+
+@pytest.mark.torch
+def test_a_debugger_in_a_finally_block_is_no_rank_that_is_stuck(gpurun, bash):
+    """gpurun ends the job 10 s after it has found a rank stuck on its way out."""
+    script = """
+        import os, time, torch
+        try:
+            1 / int(os.environ["RANK"])
+            time.sleep(1000)
+        finally:
+            breakpoint()
+            print("left")
+    """
+    gpurun.write("debug.py", script)
+    bash.enter(f"gpurun --nproc 2 --python {QUICK} debug.py")
+    bash.expect("(Pdb) ")
+    bash.type("time.sleep(14)\n")
+    assert "gpurun" not in bash.expect("(Pdb) ")
+    bash.type("c\n")
+    assert "Stopped 1 rank in 0." in bash.expect(PROMPT)
+    assert bash.status() == 1
 
 
 def test_progress_bar_is_redrawn_in_place_while_the_rank_runs(gpurun, bash):

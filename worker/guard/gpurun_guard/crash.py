@@ -96,9 +96,10 @@ def _probe() -> None:
         _report_final()
         return
     error = threads.main_exception()
-    identity = 0 if error is None else id(error)
+    # A rank that a debugger holds is not stuck.
+    identity = 0 if error is None or threads.at_prompt(threads.current()) else id(error)
     if _Seen.is_doomed and identity != _Seen.judged and _final_error() is None:
-        _Seen.is_doomed = False
+        _Seen.is_doomed, _Seen.judged = False, 0
         core.send({"type": "crash-withdrawn"})
     lingers = identity == _Seen.in_flight and identity != _Seen.judged
     _Seen.in_flight = identity
