@@ -14,7 +14,13 @@ def start(backend, name, *options):
     """Forked ranks save time, but they have the modules that `import-race` looks for."""
     warm = () if name == "import-race" else ("--preload", "torch")
     return backend.start(
-        "--nproc", 2, *warm, *options, SCRIPT, name, env={"XDG_CACHE_HOME": backend.gpurun.directory}
+        "--nproc",
+        2,
+        *warm,
+        *options,
+        SCRIPT,
+        name,
+        env=dict.fromkeys(("HOME", "XDG_CACHE_HOME"), backend.gpurun.directory),
     )
 
 
