@@ -118,6 +118,17 @@ def test_each_initialisation_is_fresh_and_the_store_survives_it(gpurun):
     assert_prints(result, "1", "1", "2", "2")
 
 
+def test_scripts_in_turn_can_each_initialise_rpc(gpurun):
+    body = """
+        time.sleep(0.5 * rank)
+        dist.rpc.init_rpc(f"{sys.argv[1]}{rank}", rank=rank, world_size=2)
+        print(dist.rpc.rpc_sync(f"{sys.argv[1]}{1 - rank}", abs, (-7,)))
+        dist.rpc.shutdown()
+    """
+    command = ("sh", "-c", '"$@" a && "$@" b', "sh", CURRENT, write(gpurun, body))
+    assert_prints(gpurun.run("--nproc", 2, *command, env={"TP_SOCKET_IFNAME": "lo"}), *"7777")
+
+
 def test_a_rank_may_be_several_groups_ahead(backend):
     """NCCL connects at the first collective, so rank 1 is done with a group before rank 0 has begun it."""
     body = """

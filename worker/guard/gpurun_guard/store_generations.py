@@ -1,4 +1,4 @@
-"""Gives each init_process_group keys of its own in the job's store.
+"""Gives each init_process_group and init_rpc keys of its own in the job's store.
 
 The store outlasts a default process group, and torch uses the same keys for the next one. A rank could then
 read the address that another had in the last group, and fail. So the store counts how often each rank has
@@ -9,11 +9,12 @@ rank, since the next group may be that of the rank's next script.
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from gpurun_guard import signals, store
+from gpurun_guard import core, signals, store
 
 _joining: list[tuple[Any, str]] = []  # The store and the counter of the init_process_group in progress.
 
@@ -49,6 +50,26 @@ def note_joined() -> None:
             shared.add(counter, 1)
 
 
+def _hook_rpc(prefix_store: Any, rpc: ModuleType) -> None:
+    """torch numbers the calls of init_rpc, but each of a rank's scripts begins at 0."""
+    original = getattr(rpc, "_init_rpc_backend", None)
+    if original is None:
+        return
+
+    @functools.wraps(original)
+    def init_backend(*arguments: Any, **keywords: Any) -> Any:
+        call = inspect.signature(original).bind(*arguments, **keywords)
+        given = call.arguments
+        # A group without a size takes members at any time.
+        if given.get("world_size") and given.get("store") is not None:
+            number = _current_try(given["store"], "gpurun/tries", given.get("rank", -1))
+            if number > 0:
+                given["store"] = prefix_store(f"gpurun/{number}", given["store"])
+        return original(*call.args, **call.kwargs)
+
+    vars(rpc)["_init_rpc_backend"] = init_backend
+
+
 def hook(c10d: ModuleType) -> None:
     original = c10d.rendezvous
     enter = functools.partial(_enter, c10d.PrefixStore)
@@ -60,3 +81,4 @@ def hook(c10d: ModuleType) -> None:
         return map(enter, original(*arguments, **keywords))
 
     vars(c10d)["rendezvous"] = rendezvous
+    core.after_import("torch.distributed.rpc", functools.partial(_hook_rpc, c10d.PrefixStore))
