@@ -47,7 +47,7 @@ def dump_files() -> str | None:
     if is_off or loaded_torch.release() < (2, 8):
         return None
     name, _ = _first_of("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
-    cache = os.environ.get("XDG_CACHE_HOME") if loaded_torch.release() >= (2, 10) else None
+    cache = os.environ.get("XDG_CACHE_HOME") if loaded_torch.release() >= (2, 11) else None
     cache = cache or os.path.expanduser("~/.cache")
     return f"{os.environ[name]}*" if name else f"{cache}/torch/*_trace_rank_*"
 
