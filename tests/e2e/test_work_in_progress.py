@@ -96,6 +96,26 @@ def test_a_rank_without_a_handler_finishes_its_save_when_another_fails(gpurun, c
     assert (result.status, result.verdict, result.stdout, ended(result)) == (7, ("exit", [1]), "saved\n", [])
 
 
+@pytest.mark.torch
+@pytest.mark.usefixtures("sink")
+def test_a_culprit_that_uploads_over_short_connections_is_waited_for(gpurun):
+    script = """
+        import save
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        try:
+            if dist.get_rank() == 0:
+                raise ValueError("the loss is NaN")
+            dist.barrier()
+        finally:
+            if dist.get_rank() == 0:
+                save.save("requests")
+    """
+    job = gpurun.start("--nproc", 2, gpurun.write("train.py", script))
+    let_finish(gpurun, job, "waiting for rank 0, which is still sending data")
+    assert job.finish().stdout == "saved\n"
+
+
 @pytest.mark.usefixtures("sink")
 def test_a_save_on_another_node_is_waited_for(gpurun, nodes):
     jobs = nodes.start([1, 1], "sh", "-c", f"RANK=$((1 - RANK)) exec {PYTHON} save.py file")

@@ -150,10 +150,27 @@ TEST(test_one_sample_shows_a_save_that_may_be_between_two_files) {
     activity_free(activity);
 }
 
+TEST(test_short_connections_count_in_bulk_and_not_for_the_excluded) {
+    AUTO_RANKS none = {0};
+    AUTO_RANKS own = {0};
+    ranks_add(&own, PID);
+    for (uint64_t bytes = KIB; bytes <= MIB; bytes *= KIB) {
+        struct activity *activity = activity_new();
+        for (unsigned count = 0; count < 3; count++)
+            take(activity, &(struct habit){.closed_upload_bytes = bytes, .cpu_usec = 900, .is_server = true},
+                 count);
+        assert_int_equal(activity_find_likely_sender(activity, &none).kind,
+                         bytes == MIB ? WORK_SENDING : WORK_NONE);
+        assert_int_equal(activity_find_likely_sender(activity, &own).kind, WORK_NONE);
+        activity_free(activity);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_saves_count_for_ever_and_lesser_signs_for_a_while),
         cmocka_unit_test(test_a_save_may_pause_for_ten_seconds),
+        cmocka_unit_test(test_short_connections_count_in_bulk_and_not_for_the_excluded),
         cmocka_unit_test(test_one_sample_shows_a_save_that_may_be_between_two_files),
         cmocka_unit_test(test_one_sample_shows_a_child_that_may_be_saving),
     };

@@ -37,8 +37,10 @@ struct record {
     uint64_t saving_until_usec;
     uint64_t writing_until_usec;
     uint64_t may_send_until_usec;
-    unsigned sign_count;         /* The samples in which it has shown any work. */
-    uint64_t pausing_until_usec; /* For what it wrote or sent before the first sample. */
+    unsigned sign_count;           /* The samples in which it has shown any work. */
+    uint64_t pausing_until_usec;   /* For what it wrote or sent before the first sample. */
+    uint64_t bulk_send_until_usec; /* It may have sent in bulk, in this many samples: */
+    unsigned bulk_send_count;
     bool is_computing;
     struct work work;
 };
@@ -192,6 +194,10 @@ static void update(struct activity *activity, struct record *record, const struc
         record->work = describe(now, &change);
     if (may_have_sent)
         record->may_send_until_usec = activity->now_usec + TRICKLE_USEC;
+    if (may_have_sent && node->closed_upload_bytes >= BULK_BYTES) {
+        record->bulk_send_until_usec = activity->now_usec + TRICKLE_USEC;
+        record->bulk_send_count++;
+    }
     record->is_computing = excess(now->cpu_usec, before->cpu_usec) >= COMPUTING_USEC ||
                            excess(now->read_bytes, before->read_bytes) >= COMPUTING_BYTES;
     bool has_lesser_sign = is_trickle || (!now->is_server && (may_have_sent || record->is_computing));
@@ -260,19 +266,34 @@ static bool is_trickling(const struct activity *activity, const struct record *r
     return record->writing_until_usec > activity->now_usec && counts_lesser_signs(activity, is_late);
 }
 
-bool activity_is_saving(const struct activity *activity, int pid) {
-    for (size_t i = 0; i < activity->sample.count; i++) {
-        const struct process_sample *process = &activity->sample.processes[i];
-        if (!is_saving(activity, &activity->records[i]))
-            continue;
-        while (process && process->pid != pid) {
-            const struct process_sample *parent = find_process(&activity->sample, process->parent);
-            process = parent < process ? parent : NULL;
-        }
-        if (process)
-            return true;
+static bool belongs_to(const struct node_sample *sample, size_t index, const struct ranks *pids) {
+    const struct process_sample *process = &sample->processes[index];
+    while (process && !ranks_contain(pids, (unsigned)process->pid)) {
+        const struct process_sample *parent = find_process(sample, process->parent);
+        process = parent < process ? parent : NULL;
     }
+    return process;
+}
+
+bool activity_is_saving(const struct activity *activity, int pid) {
+    AUTO_RANKS pids = {0};
+    ranks_add(&pids, (unsigned)pid);
+    for (size_t i = 0; i < activity->sample.count; i++)
+        if (is_saving(activity, &activity->records[i]) && belongs_to(&activity->sample, i, &pids))
+            return true;
     return false;
+}
+
+struct work activity_find_likely_sender(const struct activity *activity, const struct ranks *excluded) {
+    for (size_t i = 0; i < activity->sample.count && counts_lesser_signs(activity, true); i++) {
+        const struct record *record = &activity->records[i];
+        if (record->bulk_send_until_usec > activity->now_usec && !belongs_to(&activity->sample, i, excluded))
+            return (struct work){.kind = WORK_SENDING,
+                                 .pid = activity->sample.processes[i].pid,
+                                 .fd = -1,
+                                 .is_lasting = record->bulk_send_count > 1};
+    }
+    return (struct work){.kind = WORK_NONE};
 }
 
 bool activity_is_writing(const struct activity *activity, int pid) {

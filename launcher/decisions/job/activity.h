@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/ranks.h"
+
 /* A regular file that is open for writing, or a TCP connection. */
 struct flow {
     uint64_t inode;
@@ -75,6 +77,9 @@ bool activity_is_saving(const struct activity *activity, int pid);
 bool activity_is_writing(const struct activity *activity, int pid);
 /* The weightiest work that keeps SIGKILL off. */
 struct work activity_find_writer(const struct activity *activity);
+/* A process that runs whenever short connections carry data away in bulk. They may be a stranger's, so this
+ * is not asked of the pids in `excluded` and their descendants. */
+struct work activity_find_likely_sender(const struct activity *activity, const struct ranks *excluded);
 /* The weightiest work that keeps SIGTERM off what ranks have left behind in good order. Computing counts
  * here, since an upload may first have to load or compress, and a daemon counts only while it is saving.
  * `is_patient` also allows for a pause that began before the first sample. */

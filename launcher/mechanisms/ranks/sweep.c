@@ -28,6 +28,7 @@ struct ending {
     uint64_t begun_usec;
     uint64_t stop_ticks;     /* When the first rank was stopped, as /proc counts. */
     struct ranks put_off;    /* Ranks that are owed SIGTERM. */
+    struct ranks stopped;    /* Ranks that have had their signal. */
     struct ranks wrapped;    /* Programs that got their rank's signal through its wrapper. */
     struct ranks terminated; /* Leftovers. */
     struct ranks killed;
@@ -70,6 +71,7 @@ void sweep_note_stop(struct sweep *sweep, bool is_on_purpose) {
 }
 
 void sweep_stop_rank(struct sweep *sweep, int pid, int signo) {
+    ranks_add(&sweep->ending.stopped, (unsigned)pid);
     wrappers_stop(sweep->wrappers, pid, signo, &sweep->ending.wrapped);
 }
 
@@ -114,11 +116,24 @@ static struct work find_leftover_work(const struct ending *ending, const struct 
     return activity_find_leftover_work(activity, !ending->has_failed_rank && !ending->has_stopped_ranks);
 }
 
+/* A culprit that has had no signal yet gets the benefit of the doubt, since torchrun would let it finish. */
+static struct work find_writer(const struct ending *ending, const struct activity *activity) {
+    struct work work = activity_find_writer(activity);
+    if (work.kind != WORK_NONE || (ending->has_stopped_ranks && ending->is_on_purpose))
+        return work;
+    const struct ranks *sets[] = {&ending->stopped, &ending->wrapped, &ending->terminated};
+    AUTO_RANKS signalled = {0};
+    for (size_t i = 0; i < COUNT_OF(sets); i++)
+        for (size_t j = 0; j < sets[i]->count; j++)
+            ranks_add(&signalled, sets[i]->items[j]);
+    return activity_find_likely_sender(activity, &signalled);
+}
+
 static struct work on_sample(void *context, const struct activity *activity) {
     struct sweep *sweep = context;
     review_put_off(sweep, 0);
     return sweep->ending.awaits_leftovers ? find_leftover_work(&sweep->ending, activity)
-                                          : activity_find_writer(activity);
+                                          : find_writer(&sweep->ending, activity);
 }
 
 void sweep_begin(struct sweep *sweep, int signo) {
@@ -272,6 +287,7 @@ void sweep_suspend(struct sweep *sweep, bool is_suspended) {
 
 static void ending_free(struct ending *ending) {
     ranks_free(&ending->put_off);
+    ranks_free(&ending->stopped);
     ranks_free(&ending->wrapped);
     ranks_free(&ending->terminated);
     ranks_free(&ending->killed);
