@@ -225,3 +225,28 @@ def test_a_torch_that_is_not_understood_costs_one_warning(gpurun):
     assert result.status == 0, result.stderr
     (warning,) = own_warnings(result)
     assert "the layout check failed" in warning
+
+
+def test_a_model_that_is_wrapped_after_a_signal_does_not_hold_up_the_checkpoint(gpurun):
+    script = gpurun.write(
+        "train.py",
+        """
+        import os, signal, threading, torch, torch.distributed as dist
+
+        evicted = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: evicted.set())
+        dist.init_process_group("gloo")
+        print("training")
+        while not evicted.wait(0.01):
+            pass
+        torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        print("saved")
+        dist.barrier()
+        os._exit(0)
+        """,
+    )
+    job = gpurun.start("--nproc", 2, "--python", QUICK, "--grace", 25, script)
+    job.wait_for("training", 2)
+    job.process.terminate()
+    result = job.finish()
+    assert (result.status, result.stdout.count("saved")) == (143, 2), result.stderr
