@@ -12,8 +12,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from machine import BUNDLE, Machine, Skip, shared_memory_files
+from machine import BUNDLE, Machine, Skip
 from registry import CASES
+
+CLOSING_SECONDS = 10
 
 # Each adds its cases, and training comes first.
 for module in ("training_cases", "handshake_cases"):
@@ -75,14 +77,15 @@ def main():
     patterns = arguments.patterns or ["*"]
     chosen = [name for name in CASES if any(fnmatch.fnmatch(name, pattern) for pattern in patterns)]
     alone = [name for name in chosen if hasattr(CASES[name], "runs_alone")]
-    files_before = shared_memory_files()
+    before = machine.leftovers()
     with ThreadPoolExecutor(arguments.jobs) as pool:
         outcomes = list(
             pool.map(lambda name: run_case(machine, name), [each for each in chosen if each not in alone])
         )
     outcomes += [run_case(machine, name) for name in alone]
-    if left := shared_memory_files() - files_before:
-        print(f"FAILED  files outlived their jobs: {sorted(map(str, left))}")
+    machine.deadline += CLOSING_SECONDS
+    if left := machine.leftovers() - before:
+        print(f"FAILED  left behind: {', '.join(sorted(left))}")
         outcomes.append("FAILED")
     counts = ", ".join(f"{outcomes.count(word)} {word.lower()}" for word in ("ok", "FAILED", "skipped"))
     print(f"{counts}, in {time.monotonic() - start:.0f} s. Output and reports: {directory}")

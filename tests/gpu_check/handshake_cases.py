@@ -206,21 +206,19 @@ def expect_contained(machine, call, signo):
         "TRAP_RANK": 1,
         "TRAP_SIGNAL": int(signo),
     }
-    timeout = round(3 + 2 * healthy.seconds)
+    timeout = round(5 + 2 * healthy.seconds)
     trap = ("--nccl-library", BUNDLE / "bin" / "nccl_trap.so", "--handshake-timeout", timeout)
-    users_before = machine.nvidia_smi("--query-compute-apps=pid")
     result = machine.run_ranks(RANKS, "--handshake", "nccl", *trap, "true", env=env).expect(69, "device")
     # A rank that has stopped inside a collective looks like those that wait for it.
     assert result.cause["ranks"] in ([[1]] if signo == signal.SIGKILL else [[1], []]), result.stderr
     assert signo == signal.SIGKILL or "timed out" in result.stderr, result.stderr
     assert result.seconds < 2 * timeout + 10, f"took {result.seconds:.0f} s with a deadline of {timeout} s"
-    assert machine.nvidia_smi("--query-compute-apps=pid") == users_before, "a process still holds a GPU"
     return result.cause["summary"]
 
 
 for name, call in (("init", "ncclCommInitRank"), ("collective", "ncclAllReduce")):
-    CASES[f"killed-in-{name}"] = alone(functools.partial(expect_contained, call=call, signo=signal.SIGKILL))
-    CASES[f"stopped-in-{name}"] = alone(functools.partial(expect_contained, call=call, signo=signal.SIGSTOP))
+    CASES[f"killed-in-{name}"] = functools.partial(expect_contained, call=call, signo=signal.SIGKILL)
+    CASES[f"stopped-in-{name}"] = functools.partial(expect_contained, call=call, signo=signal.SIGSTOP)
 
 
 @case

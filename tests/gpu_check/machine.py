@@ -59,10 +59,6 @@ class Job:
     started: float
 
 
-def shared_memory_files():
-    return set(Path("/dev/shm").glob("nccl-*"))
-
-
 class Machine:
     def __init__(self, directory, bundled_glibc, deadline):
         self.directory = directory
@@ -137,6 +133,14 @@ class Machine:
         """The rows of a query, or None without nvidia-smi."""
         text = self.output_of("nvidia-smi", query, "--format=csv,noheader")
         return None if text is None else [re.split(r",\s*", line) for line in text.splitlines()]
+
+    def leftovers(self):
+        """NCCL's shared memory files, and the processes that hold a GPU."""
+        holders = self.nvidia_smi("--query-compute-apps=pid") or []
+        return {
+            *map(str, Path("/dev/shm").glob("nccl-*")),
+            *(f"process {row[0]} on a GPU" for row in holders),
+        }
 
     def write_layouts(self, layouts):
         """Writes a list of tensors for each rank, and returns the value for --layout."""
