@@ -153,14 +153,18 @@ static void stop_own_ranks(struct job *job, const struct event *event, bool is_u
     }
 }
 
-static void stop_for_signal(struct job *job, const struct event *event, bool is_urgent,
-                            struct actions *actions) {
+/* Whether the ranks that have just failed got this signal before gpurun did. */
+static bool explains_failure(const struct job *job, const struct event *event) {
     uint64_t race_usec =
         job->plan->settings->scheduler.is_under_slurm ? SLURM_SIGNAL_RACE_USEC : job_signal_race_usec(job);
-    bool explains_failure = job->phase == PHASE_GATHERING && event->usec <= job->phase_usec + race_usec;
+    return job->phase == PHASE_GATHERING && event->usec <= job->phase_usec + race_usec;
+}
+
+static void stop_for_signal(struct job *job, const struct event *event, bool is_urgent,
+                            struct actions *actions) {
     if (job->phase == PHASE_FOLLOWING)
         stop_own_ranks(job, event, is_urgent, actions);
-    else if (job->phase == PHASE_RUNNING || explains_failure)
+    else if (job->phase == PHASE_RUNNING || explains_failure(job, event))
         interrupt(job, event, actions);
     else if (job->phase == PHASE_GATHERING)
         job_end_gathering(job, event->usec, actions);
@@ -190,7 +194,8 @@ void job_on_signal(struct job *job, const struct event *event, struct actions *a
     bool is_urgent = event->signo == SIGINT &&
                      (node->has_had_stop_signal || (job->stop_signo == 0 && job_is_stopping(job)));
     bool is_own = event->node == nodes_self(job->plan);
-    bool hastens = job->stop_signo == 0 && (job_is_stopping(job) || job->phase == PHASE_GATHERING);
+    bool hastens = job->stop_signo == 0 && (job_is_stopping(job) || job->phase == PHASE_GATHERING) &&
+                   !explains_failure(job, event);
     /* Neither a change of nodes nor a success that is still waiting for its leftovers is the job's end. */
     bool becomes_cause = job_is_stopping(job) && (job->outcome.is_reforming || !job->cause);
     node->has_had_stop_signal = true;
