@@ -338,8 +338,9 @@ def late_first_stage():
 @case
 def nccl_timeout():
     """torch's own timeout ends rank 0, which waits for rank 1."""
-    # The watchdog waits four times this long before it aborts the process.
-    os.environ.setdefault("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1500")
+    # The watchdog waits this long before it aborts the process, or four times as long up to torch 2.14. By then
+    # gpurun has let go of its message.
+    os.environ.setdefault("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "4000")
     start()
     step()
     group = dist.new_group(timeout=datetime.timedelta(seconds=PAUSE))

@@ -371,6 +371,32 @@ TEST(test_a_signal_cuts_short_the_wait_for_leftovers_and_the_success) {
     assert_int_equal(conclude(&game)->exit_code, 143);
 }
 
+TEST(test_a_signal_that_has_ended_a_wrapper_first_cuts_no_wait_short) {
+    GAME game = {.settings.scheduler.is_under_slurm = true};
+    begin(&game);
+    end_rank(&game, 0, -SIGTERM, "");
+    play(&game, (struct event){.kind = EVENT_SIGNAL, .signo = SIGTERM, .from_scheduler = true});
+    assert_int_equal(game.counts[ACTION_STOP_WAITING], 0);
+    assert_int_equal(conclude(&game)->cause->kind, CAUSE_INTERRUPTED);
+}
+
+TEST(test_an_abort_long_after_the_watchdogs_message_is_a_timeout) {
+    static const char *const messages[] = {
+        "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=2, OpType=ALLREDUCE)\n",
+        "[TC][rank=0][name=1] Aborting process on rank 0 due to timeout - timeout watchdog\n"};
+    for (size_t i = 0; i < 2 * COUNT_OF(messages); i++) {
+        bool is_unrelated = i % 2;
+        GAME game = {0};
+        begin(&game);
+        pass_time(&game, 1);
+        AUTO_JSON *evidence = evidence_read(messages[i / 2], strlen(messages[i / 2]));
+        play(&game, (struct event){.kind = EVENT_RANK_STDERR, .evidence = evidence});
+        pass_time(&game, is_unrelated ? 3600 : 60);
+        end_rank(&game, 0, -SIGABRT, "Fatal Python error: Aborted\n");
+        assert_int_equal(conclude(&game)->cause->kind, is_unrelated ? CAUSE_SIGNAL : CAUSE_HANG);
+    }
+}
+
 TEST(test_under_slurm_a_success_waits_for_the_signal_that_may_have_caused_it) {
     GAME game = {.settings.scheduler.is_under_slurm = true};
     begin(&game);
@@ -447,6 +473,8 @@ int main(void) {
         cmocka_unit_test(test_lost_output_fails_a_success_without_a_restart),
         cmocka_unit_test(test_restarts_back_off_and_run_out),
         cmocka_unit_test(test_a_stopping_job_answers_a_query_and_signals_no_guard_for_it),
+        cmocka_unit_test(test_a_signal_that_has_ended_a_wrapper_first_cuts_no_wait_short),
+        cmocka_unit_test(test_an_abort_long_after_the_watchdogs_message_is_a_timeout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

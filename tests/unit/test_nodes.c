@@ -52,8 +52,9 @@ static void perform(unsigned node, const struct action *action) {
     const struct outcome *outcome = job_outcome(station->job);
     bool is_sweep = action->kind == ACTION_END_LEFTOVERS || action->kind == ACTION_KILL_ALL;
     unsigned to = action->kind == ACTION_SIGNAL_RANK ? node_of_rank(&station->plan, action->rank)
-                  : is_sweep || action->kind == ACTION_FOLD_OUTPUT || action->kind == ACTION_EXTEND_GRACE ? action->node
-                                                                   : node;
+                  : is_sweep || action->kind == ACTION_FOLD_OUTPUT || action->kind == ACTION_EXTEND_GRACE
+                      ? action->node
+                      : node;
     AUTO_MESSAGE message = {0};
     station->counts[action->kind]++;
     if (node == HEAD_NODE && to != node && codec_encode_order(&station->plan, action, &message)) {

@@ -16,6 +16,7 @@ struct rank_record {
     bool is_leaving;         /* Its guard has ended with its process, which may be a wrapper's child. */
     bool owes_answer;        /* To the question whether it has an exception in flight. */
     uint64_t trouble_usec;   /* When the first sign of failure came; 0 if none has. */
+    uint64_t watchdog_usec;  /* When its standard error told of NCCL's watchdog; 0 if it has not. */
     json_t *stderr_evidence; /* See evidence.h. */
     json_t *last_words;      /* Its standard error at the exit, if gpurun stopped it. */
     json_t *guard_evidence;  /* The same shape; "exit_code" tells of sys.exit. */

@@ -58,7 +58,7 @@ struct job {
     bool has_lost_output; /* Of ranks that have succeeded, and must not run again. */
     bool has_announced_work;
     bool has_lost_node;
-    bool has_leaving_node; /* It leaves an elastic job in good order. */
+    bool has_leaving_node;  /* It leaves an elastic job in good order. */
     bool is_verdict_coming; /* The head has shown that it is ending the attempt. */
     int stop_signo;         /* The first signal from outside that ends the job. */
     unsigned quick_failures;

@@ -4,6 +4,9 @@
 
 #include "common/clock.h"
 
+/* NCCL's watchdog waits a minute by default before it aborts, and longer if its dump hangs. */
+#define WATCHDOG_ABORT_USEC (600 * USEC_PER_SEC)
+
 /* What a rank adds to the roster's counts. */
 struct roster_entry {
     bool traits[TRAIT_COUNT];
@@ -32,6 +35,18 @@ static void note_evidence(struct rank_record *record, json_t **slot, const json_
         record->trouble_usec = 0;
     else if (record->trouble_usec == 0)
         record->trouble_usec = usec;
+}
+
+/* NCCL's watchdog aborts the process long after its message, which has been shown and is no longer held. */
+static void note_stderr(struct rank_record *record, const struct event *event) {
+    AUTO_JSON *evidence = json_deep_copy(event->evidence);
+    bool is_own_exit = event->kind == EVENT_RANK_EXITED && event->signo == 0;
+    if (fragment_tells_of_watchdog(json_get_text(evidence, "native", "")))
+        record->watchdog_usec = event->usec;
+    else if (!is_own_exit && record->watchdog_usec > 0 &&
+             event->usec < record->watchdog_usec + WATCHDOG_ABORT_USEC)
+        json_object_set(evidence, "native", json_object_get(record->stderr_evidence, "native"));
+    note_evidence(record, &record->stderr_evidence, evidence, event->usec);
 }
 
 static void note_guard_message(struct rank_record *record, const struct event *event) {
@@ -65,14 +80,14 @@ void roster_note(struct roster *roster, const struct event *event) {
         record->has_guard = record->owes_answer = record->is_exiting = false;
         record->is_leaving = true;
     } else if (event->kind == EVENT_RANK_STDERR) {
-        note_evidence(record, &record->stderr_evidence, event->evidence, event->usec);
+        note_stderr(record, event);
     } else if (event->kind == EVENT_RANK_EXITED) {
         record->has_exited = true;
         record->exit_code = event->exit_code;
         record->signo = event->signo;
         json_decref(record->last_words);
         record->last_words = record->was_stopped ? json_deep_copy(event->evidence) : NULL;
-        note_evidence(record, &record->stderr_evidence, event->evidence, event->usec);
+        note_stderr(record, event);
     } else {
         return;
     }
