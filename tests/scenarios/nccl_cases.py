@@ -338,8 +338,8 @@ def late_first_stage():
 @case
 def nccl_timeout():
     """torch's own timeout ends rank 0, which waits for rank 1."""
-    # The watchdog waits this long before it aborts the process, or four times as long up to torch 2.14. By then
-    # gpurun has let go of its message.
+    # The watchdog waits this long before it aborts the process, or four times as long up to torch 2.14.
+    # By then gpurun has let go of its message.
     os.environ.setdefault("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "4000")
     start()
     step()
