@@ -84,7 +84,7 @@ def main():
         train = launcher.write("train.py", TRAIN)
         simulated = Backend("nccl", CURRENT, launcher, Standins(Path(directory, "standins")))
         hook = launcher.write("hook.py", TIME_HOOK)
-        hooked, bare = (measure(simulated, "--guard", mode, hook) for mode in ("on", "off"))
+        hooked, bare = (measure(simulated, "--nproc", 1, "--guard", mode, hook) for mode in ("on", "off"))
         runs = {"on": [], "off": []}
         for mode in ("on", "off", "off", "on"):
             runs[mode].append(measure(launcher, "--nproc", 2, "--guard", mode, train))
