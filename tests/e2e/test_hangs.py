@@ -107,7 +107,7 @@ def test_a_thread_of_an_installed_library_may_yet_issue_a_collective(backend):
 def test_a_script_with_a_timeout_of_its_own_goes_on(backend, name):
     needs_gloo(backend, "NCCL's watchdog ends the process at a timeout")
     if name == "shortens_timeout":
-        backend.needs_torch(2, 4)
+        backend.needs_torch(2, 11)  # In 2.8 the change has no effect on gloo.
     result = run(backend, name)
     assert_undisturbed(result)
     assert result.stdout.count("recovered") == 2
