@@ -339,8 +339,7 @@ static void take_blind_spot(struct progress *progress, const json_t *message, st
     if (is_gloo || progress->job.plan->settings->hang_timeout_usec == USEC_NEVER)
         return;
     AUTO_FREE char *text = format_alloc("--hang-timeout will miss most waits in NCCL: %s", reason);
-    AUTO_JSON *warning = json_pack("{so}", "text", json_from_text(text));
-    progress_warn_once(&progress->warnings, warning, actions);
+    progress_warn_once(&progress->warnings, text, actions);
 }
 
 static void on_guard_message(struct progress *progress, struct rank_view *view, const struct event *event,
@@ -366,7 +365,7 @@ static void on_guard_message(struct progress *progress, struct rank_view *view, 
     } else if (message_is(message, "dump")) {
         take_dump(view, message->body);
     } else if (message_is(message, "warning")) {
-        progress_warn_once(&progress->warnings, message->body, actions);
+        progress_warn_once(&progress->warnings, json_get_text(message->body, "text", ""), actions);
     }
 }
 
@@ -381,7 +380,7 @@ static void on_rank_event(struct progress *progress, const struct event *event, 
     switch (event->kind) {
     case EVENT_WORKER_MESSAGE:
         if (message_is(event->message, "warning"))
-            progress_warn_once(&progress->warnings, event->message->body, actions);
+            progress_warn_once(&progress->warnings, json_get_text(event->message->body, "text", ""), actions);
         break;
     case EVENT_GUARD_MESSAGE:
         on_guard_message(progress, view, event, actions);

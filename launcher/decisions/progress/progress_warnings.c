@@ -5,8 +5,8 @@
 #define WARNINGS_MAX 64
 #define WARNING_MAX_BYTES 400
 
-void progress_warn_once(struct strings *given, const json_t *warning, struct actions *actions) {
-    AUTO_FREE char *text = text_one_line(json_get_text(warning, "text", ""), WARNING_MAX_BYTES);
+void progress_warn_once(struct strings *given, const char *warning, struct actions *actions) {
+    AUTO_FREE char *text = text_one_line(warning, WARNING_MAX_BYTES);
     if (!*text || strings_contain(given, text) || given->count == WARNINGS_MAX)
         return;
     strings_add(given, text);

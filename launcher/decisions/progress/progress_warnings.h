@@ -5,7 +5,7 @@
 #include "launcher/decisions/job/actions.h"
 #include "launcher/decisions/progress/progress_view.h"
 
-/* Passes on the "warning" message of a guard or worker, unless its text is among those `given`. */
-void progress_warn_once(struct strings *given, const json_t *warning, struct actions *actions);
+/* Passes on a warning, as of a guard or worker, unless it is among those `given`. */
+void progress_warn_once(struct strings *given, const char *warning, struct actions *actions);
 /* For when every rank has exited. */
 void progress_warn_if_never_joined(const struct job_view *job, struct actions *actions);
